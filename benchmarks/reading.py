@@ -13,9 +13,9 @@ _UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6}
 
 
 def losscheck(folder: Path) -> float:
-    from losscheck._files import File
+    from losscheck._core.reading import Reading
     from losscheck._readers.tensorboard import TENSORBOARD
-    from losscheck._reading import Reading
+    from losscheck._storage.files import File
 
     start = time.perf_counter()
     logs = [log for path in folder.iterdir() for log in TENSORBOARD.read(File.local(str(path)), Reading())]

@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from losscheck._errors import LosscheckError
+from losscheck._core.errors import LosscheckError
+from losscheck._core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from losscheck._api import analyze, load, plot, scan, show
-    from losscheck._model import Run
-    from losscheck._results import Event, Report, Scan
+    from losscheck._core.model import Run
+    from losscheck._core.results import Event, Report, Scan
 
-__version__ = "0.1.0"
 __all__ = ["Event", "LosscheckError", "Report", "Run", "Scan", "analyze", "load", "plot", "scan", "show"]
 
 _HOMES = {"Run": "_model", "Event": "_results", "Report": "_results", "Scan": "_results"}

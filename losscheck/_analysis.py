@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from losscheck._core.model import Run
+from losscheck._core.results import Event, Report, Verdict
+from losscheck._core.settings import Settings
 from losscheck._diagnose import diagnose
 from losscheck._guards import guard_line
-from losscheck._model import Run
-from losscheck._results import Event, Report, Verdict
+from losscheck._notes import find_notes
 from losscheck._rules import detect
-from losscheck._settings import Settings
+from losscheck._rules.context import Context
 
 MIN_POINTS = 4
 """With fewer, the absence of an event says nothing."""
@@ -20,7 +22,9 @@ MIN_POINTS = 4
 def analyze(run: Run, settings: Settings) -> Report:
     # NaN and overflow are the subject here, so numpy need not warn of them.
     with np.errstate(all="ignore"):
-        events, notes = detect(run, settings)
+        context = Context(run, settings.applied())
+        events = detect(context)
+        notes = find_notes(context, events)
         events, warnings = diagnose(run, events, settings)
         guard = guard_line(run, events)
     return Report(run, _verdict(run, events), tuple(events), (*run.notes, *warnings, *notes), guard)

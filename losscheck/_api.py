@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from losscheck import _analysis, _fleet, _loading
 from losscheck._config import changed
-from losscheck._errors import LosscheckError
+from losscheck._core.errors import LosscheckError
+from losscheck._core.model import Run
+from losscheck._core.reading import WINDOW_AFTER, WINDOW_BEFORE, Reading
+from losscheck._core.results import Report, Scan
+from losscheck._core.settings import Settings
 from losscheck._loading.memory import runs_in_memory
-from losscheck._model import Run
-from losscheck._reading import WINDOW_AFTER, WINDOW_BEFORE, Reading
-from losscheck._results import Report, Scan
-from losscheck._settings import Settings
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from losscheck._errors import LosscheckError
-from losscheck._settings import ADVICE_FILE, SENSITIVITIES, Settings, described
+from losscheck._core.errors import LosscheckError
+from losscheck._core.settings import ADVICE_FILE, SENSITIVITIES, Settings, described
 
 _SWITCHES = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 

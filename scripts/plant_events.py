@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 import losscheck
-from losscheck._model import Floats, Run
+from losscheck._core.model import Floats, Run
+from losscheck._core.settings import Settings
 from losscheck._rules.curve import Curve
-from losscheck._settings import Settings
 
 SHAPES = {
     "One point": lambda points: np.ones(1),

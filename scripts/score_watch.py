@@ -20,11 +20,11 @@ import click
 import numpy as np
 
 from losscheck._analysis import analyze
-from losscheck._errors import LogError
+from losscheck._core.errors import LogError
+from losscheck._core.model import Run
+from losscheck._core.reading import Reading
+from losscheck._core.settings import Settings
 from losscheck._loading import load
-from losscheck._model import Run
-from losscheck._reading import Reading
-from losscheck._settings import Settings
 from losscheck._watch.tracker import Tracker
 
 Case = dict[str, Any]

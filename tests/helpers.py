@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import losscheck
 from losscheck._cli import main
-from losscheck._model import Run, Series
+from losscheck._core.model import Run, Series
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "sample_logs"

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from losscheck import _files
-from losscheck._errors import LogError
-from losscheck._files import File
+from losscheck._core.errors import LogError
+from losscheck._storage import files as _files
+from losscheck._storage.files import File
 
 if sys.version_info >= (3, 14):
     from compression import zstd

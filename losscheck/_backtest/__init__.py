@@ -9,7 +9,7 @@ from losscheck._backtest.grid import Grid
 from losscheck._backtest.labels import Label, apply_labels
 from losscheck._backtest.score import Score, recommend, score
 from losscheck._backtest.trial import Trial
-from losscheck._results import Skipped
+from losscheck._core.results import Skipped
 
 
 @dataclass(frozen=True, eq=False)

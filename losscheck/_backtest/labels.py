@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from losscheck._backtest.trial import Trial
-from losscheck._errors import LosscheckError
-from losscheck._files import File
-from losscheck._results import VERDICTS, Verdict
-from losscheck._words import printable
+from losscheck._core.errors import LosscheckError
+from losscheck._core.results import VERDICTS, Verdict
+from losscheck._core.words import printable
+from losscheck._storage.files import File
 
 MAX_BYTES = 64 << 20
 """Room for a million runs."""

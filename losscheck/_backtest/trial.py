@@ -10,11 +10,11 @@ from typing import Literal
 import numpy as np
 
 from losscheck._analysis import analyze
+from losscheck._core.model import Floats, Run, StepKind
+from losscheck._core.results import Verdict
+from losscheck._core.settings import Settings
 from losscheck._guards.guard import Firing, Guard, NotApplicableError, Replay
 from losscheck._guards.sampling import intervals
-from losscheck._model import Floats, Run, StepKind
-from losscheck._results import Verdict
-from losscheck._settings import Settings
 
 LISTED_FIRES = 20_000
 """For each run, shared among the settings. A guard can fire on every step, and the rest are only counted."""

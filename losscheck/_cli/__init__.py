@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 
 import click
 
-from losscheck import __version__
-from losscheck._errors import LosscheckError
-from losscheck._words import printable
+from losscheck._core.errors import LosscheckError
+from losscheck._core.version import __version__
+from losscheck._core.words import printable
 
 COMMANDS = ("analyze", "scan", "export", "table", "backtest", "watch", "explain", "formats")
 """Each is the name of a module here, and of the command in it."""

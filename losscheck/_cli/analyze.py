@@ -7,9 +7,9 @@ import click
 from losscheck._cli import options
 from losscheck._cli.gate import exit_status
 from losscheck._cli.output import writing, writing_text
-from losscheck._errors import LosscheckError
-from losscheck._reading import Reading
-from losscheck._settings import Settings
+from losscheck._core.errors import LosscheckError
+from losscheck._core.reading import Reading
+from losscheck._core.settings import Settings
 
 
 @click.command()

@@ -11,7 +11,7 @@ from losscheck._cli import options
 from losscheck._cli.fleet_options import Fleet, fleet_options
 from losscheck._cli.output import writing
 from losscheck._config import load_settings
-from losscheck._reading import Reading
+from losscheck._core.reading import Reading
 
 
 def _guard_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:

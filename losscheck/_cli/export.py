@@ -12,12 +12,12 @@ import click
 from losscheck._cli import options
 from losscheck._cli.fleet_options import Fleet, fleet_options
 from losscheck._cli.output import writing_text
-from losscheck._reading import Reading
-from losscheck._settings import Settings
-from losscheck._words import printable
+from losscheck._core.reading import Reading
+from losscheck._core.settings import Settings
+from losscheck._core.words import printable
 
 if TYPE_CHECKING:
-    from losscheck._model import Run
+    from losscheck._core.model import Run
 
 
 @click.command()
@@ -46,8 +46,8 @@ def export(
       losscheck export sweeps/ -o windows.csv
     """
     from losscheck import _fleet, _loading
+    from losscheck._core.results import Skipped
     from losscheck._reports.csv_report import write_windows
-    from losscheck._results import Skipped
 
     work = partial(_windows, settings, before, after)
     if join:

@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from losscheck._config import load_settings
-from losscheck._errors import LosscheckError
-from losscheck._reading import WINDOW_AFTER, WINDOW_BEFORE, Reading
-from losscheck._settings import SENSITIVITIES
+from losscheck._core.errors import LosscheckError
+from losscheck._core.reading import WINDOW_AFTER, WINDOW_BEFORE, Reading
+from losscheck._core.settings import SENSITIVITIES
 
 Command = Callable[..., Any]
 

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from losscheck._errors import LogError, LosscheckError
-from losscheck._reading import Reading
+from losscheck._core.errors import LogError, LosscheckError
+from losscheck._core.reading import Reading
 
 
 @contextmanager
@@ -43,9 +43,9 @@ def writing(path: str, inputs: Iterable[str]) -> Iterator[Path]:
 
 def _is_a_log(path: str) -> bool:
     """A forgotten output name makes the first log of a glob the output. Our own outputs may be replaced."""
-    from losscheck._files import File
     from losscheck._normalize import normalize
     from losscheck._readers import read_file
+    from losscheck._storage.files import File
 
     file = File.local(path)
     if file.head.lstrip().startswith((b"<", b"%PDF")):

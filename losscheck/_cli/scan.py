@@ -10,9 +10,9 @@ from losscheck._cli import options
 from losscheck._cli.fleet_options import Fleet, fleet_options
 from losscheck._cli.gate import exit_status
 from losscheck._cli.output import writing_text
-from losscheck._errors import LosscheckError
-from losscheck._reading import Reading
-from losscheck._settings import Settings
+from losscheck._core.errors import LosscheckError
+from losscheck._core.reading import Reading
+from losscheck._core.settings import Settings
 
 ORDERS = ("severity", "steps-lost", "final-loss", "name")
 

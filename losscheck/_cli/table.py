@@ -4,7 +4,7 @@ import click
 
 from losscheck._cli.options import join_option, paths_argument, reading_options
 from losscheck._cli.output import writing_text
-from losscheck._reading import Reading
+from losscheck._core.reading import Reading
 
 
 @click.command()
@@ -21,9 +21,9 @@ def table(paths: tuple[str, ...], output: str | None, join: bool, reading: Readi
     Example:
       losscheck table runs/exp1 -o exp1.csv
     """
+    from losscheck._core.words import printable
     from losscheck._loading import load
     from losscheck._reports.csv_report import write_table
-    from losscheck._words import printable
 
     runs, skipped = load(paths, reading, join)
     for log in skipped:

@@ -10,10 +10,10 @@ import click
 
 from losscheck._cli import options
 from losscheck._cli.gate import exit_status
-from losscheck._errors import LogError, LosscheckError
-from losscheck._reading import Reading
-from losscheck._settings import Settings
-from losscheck._words import printable
+from losscheck._core.errors import LogError, LosscheckError
+from losscheck._core.reading import Reading
+from losscheck._core.settings import Settings
+from losscheck._core.words import printable
 
 MAX_INTERVAL = 86_400
 

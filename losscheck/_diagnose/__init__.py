@@ -7,6 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from losscheck._core.model import Note, Run
+from losscheck._core.results import Event
+from losscheck._core.settings import Settings
+from losscheck._core.words import named_step
 from losscheck._diagnose import unknown
 from losscheck._diagnose.advice import advise
 from losscheck._diagnose.causes import CAUSES
@@ -15,10 +19,6 @@ from losscheck._diagnose.causes.resume import weights_alone
 from losscheck._diagnose.checkpoints import Saved, last_safe, saved_of, spoilt
 from losscheck._diagnose.scene import Scene, Training, is_brief_spike, position, quote
 from losscheck._diagnose.signs import Sign, Signs
-from losscheck._model import Note, Run
-from losscheck._results import Event
-from losscheck._settings import Settings
-from losscheck._words import named_step
 
 
 def diagnose(run: Run, events: Sequence[Event], settings: Settings) -> tuple[list[Event], list[Note]]:

@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from losscheck._core.results import Event
+from losscheck._core.settings import ADVICE_FILE
+from losscheck._core.words import capital, count, step, unit
 from losscheck._diagnose.amounts import amounts
 from losscheck._diagnose.checkpoints import Saved
 from losscheck._diagnose.scene import Scene
 from losscheck._diagnose.signs import Signs
 from losscheck._names import is_update_kl
-from losscheck._results import Event
-from losscheck._settings import ADVICE_FILE
-from losscheck._words import capital, count, step, unit
 
 LITTLE_COST = 0.05
 """Going back to a checkpoint and rerunning costs more than this share of most runs."""

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from losscheck._core.model import counts_steps
+from losscheck._core.results import Event
+from losscheck._core.rolling import middle
+from losscheck._core.words import step
 from losscheck._diagnose.scene import LOOK_BACK, Scene
 from losscheck._diagnose.signs import Signs
-from losscheck._model import counts_steps
-from losscheck._results import Event
-from losscheck._rules.rolling import middle
-from losscheck._words import step
 
 SAFE_RATE_SHARE = 0.5
 """Of the rate at which trouble began. Harm builds up before it shows, so that rate is itself too high."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from losscheck._model import Run
+from losscheck._core.model import Run
 
 MAX_PLANNED = 100_000
 """More multiples of `save_steps` than this are not all on any disk."""

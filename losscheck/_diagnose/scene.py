@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
-from losscheck._model import Facts, Floats, Ints, Mark, Role, Run, Series
-from losscheck._results import Event
-from losscheck._rules.rolling import median_stride
-from losscheck._settings import Settings
-from losscheck._words import named_step, number
+from losscheck._core.model import Facts, Floats, Ints, Mark, Role, Run, Series
+from losscheck._core.results import Event
+from losscheck._core.rolling import median_stride
+from losscheck._core.settings import Settings
+from losscheck._core.words import named_step, number
 
 LOOK_BACK = 50
 """Points before an event in which its warning signs are sought, and before that its usual values."""

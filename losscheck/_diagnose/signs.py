@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from losscheck._core.model import Series
+from losscheck._core.rolling import centred, middle, quantile
+from losscheck._core.words import number
 from losscheck._diagnose.scene import LOOK_BACK, Scene
-from losscheck._model import Series
-from losscheck._rules.rolling import centred, middle, quantile
 from losscheck._rules.scale_collapse import slide_start
-from losscheck._words import number
 
 RATE_JUMP = 2.5
 """No schedule multiplies a rate that is under way by this much between two points."""

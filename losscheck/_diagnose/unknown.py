@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from losscheck._core.model import Role
+from losscheck._core.words import listing, number, step
 from losscheck._diagnose.amounts import lamb_rate
 from losscheck._diagnose.scene import Scene, is_brief_spike
 from losscheck._diagnose.signs import Signs
-from losscheck._model import Role
-from losscheck._words import listing, number, step
 
 _TELLS_APART: dict[str, tuple[Role, str]] = {
     "lr_too_high": ("learning_rate", "the learning rate"),

@@ -7,17 +7,17 @@ from functools import partial
 from typing import TypeVar
 
 from losscheck._analysis import analyze
-from losscheck._errors import LosscheckError
+from losscheck._core.errors import LosscheckError
+from losscheck._core.model import Run
+from losscheck._core.reading import Reading
+from losscheck._core.results import Scan, Skipped, Summary
+from losscheck._core.settings import Settings
+from losscheck._core.summary import summarize
 from losscheck._fleet.dispatch import Dispatcher, Progress
 from losscheck._fleet.findings import findings
 from losscheck._fleet.query import worst_first
 from losscheck._loading.groups import discover
 from losscheck._loading.harvest import settle
-from losscheck._model import Run
-from losscheck._reading import Reading
-from losscheck._results import Scan, Skipped, Summary
-from losscheck._settings import Settings
-from losscheck._summary import summarize
 
 T = TypeVar("T")
 

@@ -9,15 +9,15 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
-from losscheck._errors import LogError, LosscheckError
+from losscheck._core.errors import LogError, LosscheckError
+from losscheck._core.model import Run
+from losscheck._core.reading import Reading
+from losscheck._core.results import Skipped
 from losscheck._fleet.workers import Cluster, Cores, WorkerDiedError, Workers
 from losscheck._loading.groups import Group
 from losscheck._loading.harvest import Harvest, harvest
 from losscheck._loading.parts import unexpected
 from losscheck._loading.places import Store
-from losscheck._model import Run
-from losscheck._reading import Reading
-from losscheck._results import Skipped
 
 T = TypeVar("T")
 Progress = Callable[[int, int], None]

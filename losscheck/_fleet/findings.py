@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from losscheck import _words
-from losscheck._model import counts_steps
-from losscheck._results import Event, Summary
+from losscheck._core.model import counts_steps
+from losscheck._core.results import Event, Summary
+from losscheck._core.words import number, printable
 
 MIN_RUNS = 3
 """On each side of a comparison. Two runs that agree are an anecdote."""
@@ -66,15 +66,15 @@ def _splits(counts: dict[float | str, tuple[int, int]], words: str) -> Iterator[
     broken, runs = (sum(count[at] for count in counts.values()) for at in (0, 1))
     numbers = sorted(value for value in counts if not isinstance(value, str))
     sides = [
-        (_Side(_words.printable(value), *count), "the others")
+        (_Side(printable(value), *count), "the others")
         for value, count in counts.items()
         if isinstance(value, str)
     ]
     low_broken = low_runs = 0
     for at, value in enumerate(numbers[:-1]):
         low_broken, low_runs = low_broken + counts[value][0], low_runs + counts[value][1]
-        low = _words.number(value) + (" or below" if at else "")
-        high = _words.number(numbers[at + 1]) + (" or above" if at + 2 < len(numbers) else "")
+        low = number(value) + (" or below" if at else "")
+        high = number(numbers[at + 1]) + (" or above" if at + 2 < len(numbers) else "")
         if low_broken / low_runs > broken / runs:
             sides.append((_Side(f"{words} {low}", low_broken, low_runs), high))
         else:
@@ -136,7 +136,7 @@ def _shared_steps(runs: Sequence[Summary]) -> Iterator[str]:
             if causes <= {"bad_batch", "unknown"}
             else ""
         )
-        yield f"{count:,} runs spike at step {_words.step(start)}{hint}."
+        yield f"{count:,} runs spike at step {words.step(start)}{hint}."
 
 
 def _log_poisson_tail(count: int, mean: float) -> float:

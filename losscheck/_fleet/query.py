@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
+from losscheck._core.errors import LosscheckError
+from losscheck._core.results import VERDICTS, EventKind, Summary
+from losscheck._core.words import printable
 from losscheck._diagnose.causes import CAUSES
-from losscheck._errors import LosscheckError
 from losscheck._loading.groups import natural
-from losscheck._results import VERDICTS, EventKind, Summary
-from losscheck._words import printable
 
 
 def worst_first(runs: Iterable[Summary]) -> tuple[Summary, ...]:

@@ -14,7 +14,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any, Protocol, TypeVar
 
-from losscheck._errors import LosscheckError
+from losscheck._core.errors import LosscheckError
 from losscheck._loading.places import redact, scrub
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from losscheck._model import Ints, Mask, Run, Series
+from losscheck._core.model import Ints, Mask, Run, Series
 
 
 class NotApplicableError(Exception):

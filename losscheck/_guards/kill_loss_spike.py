@@ -11,11 +11,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from losscheck import _words
+from losscheck._core import words
+from losscheck._core.model import Floats, Ints, Mask, Run, counts_steps
 from losscheck._guards.guard import Firing, Guard, Replay, parameter, streaks, training_loss
 from losscheck._guards.sampling import earliest_step, intervals, sampling_caveat
 from losscheck._guards.windows import newest, window_sums
-from losscheck._model import Floats, Ints, Mask, Run, counts_steps
 
 DEFAULT_WINDOW = 100
 WINDOW_SHARE = 0.05
@@ -65,7 +65,7 @@ class KillLossSpike(Guard):
         checks = self._check(loss.value, steps, spans, size, np.searchsorted(loss.order, run.resumes))
         fired = np.flatnonzero(checks.spike | checks.high)
         if not len(fired):
-            unfilled = f"its window of {_words.count(size, 'step')} never filled"
+            unfilled = f"its window of {words.count(size, 'step')} never filled"
             return Replay(loss, {}, None, caveat, None if len(checks.point) else unfilled)
 
         fired = fired[np.diff(checks.point[fired], prepend=-1) > 0][: None if self.log_only else 1]
@@ -133,9 +133,9 @@ class KillLossSpike(Guard):
 
     def _spike_reason(self, value: float, mean: float) -> str:
         return (
-            f"the loss, {_words.number(value)}, was at least {self.outlier_multiplier:g}× the running mean "
-            f"of {_words.number(mean)} for {_words.count(self.patience + 1, 'step')}"
+            f"the loss, {words.number(value)}, was at least {self.outlier_multiplier:g}× the running mean "
+            f"of {words.number(mean)} for {words.count(self.patience + 1, 'step')}"
         )
 
     def _high_reason(self, size: int) -> str:
-        return f"half of the last {_words.step(size)} losses were above the cap of {self.loss_cap:g}"
+        return f"half of the last {words.step(size)} losses were above the cap of {self.loss_cap:g}"

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from losscheck import _words
+from losscheck._core import words
+from losscheck._core.model import Run, Series
 from losscheck._guards.guard import Firing, Guard, NotApplicableError, Replay, named, parameter
-from losscheck._model import Run, Series
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class KlEarlyStop(Guard):
         if not self.early_stopping or not len(fires):
             return Replay(kl, {}, None, caveat)
         index = int(fires[0])
-        value = _words.number(kl.value[index])
+        value = words.number(kl.value[index])
         reason = f"{kl.name} was {value}, above {factor:g} × target_kl of {self.target_kl:g}"
         first = Firing(index, float(kl.step[index]), "early_stop", reason)
         return Replay(kl, {"early_stop": fires}, first, caveat)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from losscheck import _words
+from losscheck._core import words
+from losscheck._core.model import Run
+from losscheck._core.results import Event
 from losscheck._guards.guard import Firing, Guard, NotApplicableError, Replay
 from losscheck._guards.kill_loss_spike import KillLossSpike
 from losscheck._guards.kl_early_stop import KlEarlyStop
 from losscheck._guards.nan import NanHook
 from losscheck._guards.negative_kl import NegativeKl
-from losscheck._model import Run
-from losscheck._results import Event
 
 
 def guard_line(run: Run, events: Sequence[Event]) -> str | None:
@@ -38,8 +38,8 @@ def guard_line(run: Run, events: Sequence[Event]) -> str | None:
 def when(firing: Firing, step_kind: str) -> str:
     """step 305, or steps 301–310."""
     if firing.earliest_step is None:
-        return _words.named_step(step_kind, firing.step)
-    return f"steps {_words.step(firing.earliest_step)}–{_words.step(firing.step)}"
+        return words.named_step(step_kind, firing.step)
+    return f"steps {words.step(firing.earliest_step)}–{words.step(firing.step)}"
 
 
 def _fitting(event: Event) -> Guard:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from losscheck import _words
+from losscheck._core import words
+from losscheck._core.model import Run
 from losscheck._guards.guard import Firing, Guard, Replay, parameter, streaks, training_loss
 from losscheck._guards.sampling import earliest_step, intervals, sampling_caveat
-from losscheck._model import Run
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class NanHook(Guard):
         fires = np.flatnonzero(streaks(bad) > self.patience)
         if len(fires):
             index = int(fires[0])
-            reason = f"the loss was {_words.number(loss.value[index])}"
+            reason = f"the loss was {words.number(loss.value[index])}"
             if self.patience:
                 reason += f" {self.patience + 1} times in a row"
             since = earliest_step(run, loss, spans, index)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from losscheck import _words
+from losscheck._core import words
+from losscheck._core.model import Run
 from losscheck._guards.guard import Firing, Guard, NotApplicableError, Replay, named
 from losscheck._guards.sampling import intervals, sampling_caveat
-from losscheck._model import Run
 
 METRIC = "objective/kl"
 
@@ -32,7 +32,7 @@ class NegativeKl(Guard):
         if not len(fires):
             return Replay(kl, {}, None, caveat)
         index = int(fires[0])
-        reason = f"{kl.name} was {_words.number(kl.value[index])}, below {self.below:g}"
+        reason = f"{kl.name} was {words.number(kl.value[index])}, below {self.below:g}"
         first = Firing(index, float(kl.step[index]), "negative_kl", reason)
         return Replay(kl, {"negative_kl": fires}, first, caveat)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from losscheck import _words
-from losscheck._model import Floats, Run, Series, counts_steps
+from losscheck._core import words
+from losscheck._core.model import Floats, Run, Series, counts_steps
 
 
 def intervals(run: Run, series: Series) -> Floats:
@@ -24,7 +24,7 @@ def sampling_caveat(run: Run, spans: Floats) -> str | None:
     if not counts_steps(run.step_kind):
         return f"the log has no step numbers, so each {run.step_kind} counts as one step"
     if (usual := float(np.median(spans))) != 1:
-        return f"the log has one value every {_words.count(usual, 'step')}"
+        return f"the log has one value every {words.count(usual, 'step')}"
     return None if (spans == 1).all() else "the log leaves some steps out"
 
 

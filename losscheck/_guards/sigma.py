@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from losscheck import _words
+from losscheck._core import words
+from losscheck._core.model import Run
 from losscheck._guards.guard import Firing, Guard, Replay, parameter, training_loss
 from losscheck._guards.sampling import earliest_step, intervals, sampling_caveat
 from losscheck._guards.windows import newest, window_deviations, window_sums
-from losscheck._model import Run
 
 FLAT = 1e-10
 """Upstream tests nothing against a window with a smaller deviation."""
@@ -33,7 +33,7 @@ class Sigma(Guard):
         spans = intervals(run, loss)
         caveat = sampling_caveat(run, spans)
         if len(loss) <= size:
-            return Replay(loss, {}, None, caveat, f"its window of {_words.count(size, 'value')} never filled")
+            return Replay(loss, {}, None, caveat, f"its window of {words.count(size, 'value')} never filled")
         mean, deviation = window_sums(loss.value, size) / size, window_deviations(loss.value, size)
         above = (deviation >= FLAT) & (loss.value[size:] > mean + self.threshold_std * deviation)
         fires = np.flatnonzero(above) + size
@@ -43,8 +43,8 @@ class Sigma(Guard):
         value, level = loss.value[index], float(mean[index - size])
         sigmas = (value - level) / deviation[index - size]
         reason = (
-            f"the loss, {_words.number(value)}, was {_words.number(sigmas)} "
-            f"standard deviations above the running mean of {_words.number(level)}"
+            f"the loss, {words.number(value)}, was {words.number(sigmas)} "
+            f"standard deviations above the running mean of {words.number(level)}"
         )
         first = Firing(
             index,

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from losscheck._model import Floats
+from losscheck._core.model import Floats
 
 KEPT_VALUES = 128
 """How much of its window a firing keeps. A long run's window holds tens of thousands of values."""

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from losscheck._errors import LosscheckError
+from losscheck._core.errors import LosscheckError
+from losscheck._core.model import Run
+from losscheck._core.reading import Reading
+from losscheck._core.results import Skipped
 from losscheck._loading.groups import discover
 from losscheck._loading.harvest import harvest, settle
 from losscheck._loading.joining import joined
 from losscheck._loading.places import redact
-from losscheck._model import Run
-from losscheck._reading import Reading
-from losscheck._results import Skipped
 
 __all__ = ["load", "redact"]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from losscheck._model import Checkpoint, Run
+from losscheck._core.model import Checkpoint, Run
 
 _WEIGHTS = re.compile(
     r"(?i)(.+?)(\.(pt|pth|ckpt|bin|safetensors|h5|hdf5|keras|weights|caffemodel|pdparams|nemo|tar))+"

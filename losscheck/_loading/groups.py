@@ -14,12 +14,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import BinaryIO
 
-from losscheck._errors import LogError
+from losscheck._core.errors import LogError
+from losscheck._core.results import Skipped
 from losscheck._loading import layout
 from losscheck._loading.checkpoints import Saved
 from losscheck._loading.places import Disk, Place, Source, Store, below, is_url, redact
 from losscheck._loading.walk import Home, Walk, is_piece_by_name, reason_of
-from losscheck._results import Skipped
 
 CROWD = 16
 """No training writes this many separate logs, so a folder with more is shared by many."""

@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Generic, NoReturn, TypeVar
 
-from losscheck import _words
-from losscheck._errors import LogError, LosscheckError
+from losscheck._core import words
+from losscheck._core.errors import LogError, LosscheckError
+from losscheck._core.model import Run
+from losscheck._core.reading import Reading
+from losscheck._core.results import Skipped
 from losscheck._loading import strays
 from losscheck._loading.groups import Group
 from losscheck._loading.parts import unexpected
 from losscheck._loading.places import below, redact
 from losscheck._loading.trainings import Training, read_group
-from losscheck._model import Run
-from losscheck._reading import Reading
-from losscheck._results import Skipped
 
 T = TypeVar("T")
 
@@ -121,7 +121,7 @@ def _refuse(
         raise no_match(paths, reading, passed_over)
     if not skipped:
         raise LogError(_typed(paths), "no training log found; `losscheck formats` lists what is read")
-    others = f" ({_words.count(len(skipped) - 1, 'other log')} gave no run either)" if skipped[1:] else ""
+    others = f" ({words.count(len(skipped) - 1, 'other log')} gave no run either)" if skipped[1:] else ""
     raise LogError(skipped[0].path, skipped[0].reason + others)
 
 
@@ -129,10 +129,10 @@ def no_match(paths: Sequence[str], reading: Reading, names: Sequence[str]) -> Lo
     more = f" and {len(names) - NAMES_LISTED:,} more" if len(names) > NAMES_LISTED else ""
     listed = ", ".join(names[:NAMES_LISTED]) + more
     return LogError(
-        _typed(paths), _words.printable(f"no run matches --run '{reading.run}'; the runs are {listed}")
+        _typed(paths), words.printable(f"no run matches --run '{reading.run}'; the runs are {listed}")
     )
 
 
 def _typed(paths: Sequence[str]) -> str:
-    more = f" and {_words.count(len(paths) - 1, 'other path')}" if paths[1:] else ""
+    more = f" and {words.count(len(paths) - 1, 'other path')}" if paths[1:] else ""
     return redact(paths[0]) + more

@@ -7,15 +7,15 @@ from dataclasses import replace
 from itertools import pairwise
 
 from losscheck import _normalize
-from losscheck._errors import LogError
+from losscheck._core.errors import LogError
+from losscheck._core.model import Note, Run
+from losscheck._core.reading import Reading
+from losscheck._core.results import Skipped
 from losscheck._loading.checkpoints import placed
 from losscheck._loading.groups import discover
 from losscheck._loading.harvest import is_chosen, no_match
 from losscheck._loading.places import redact
 from losscheck._loading.trainings import Training, read_group
-from losscheck._model import Note, Run
-from losscheck._reading import Reading
-from losscheck._results import Skipped
 
 
 def joined(paths: Sequence[str], reading: Reading) -> tuple[list[Run], list[Skipped]]:

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from losscheck import _normalize, _readers
-from losscheck._errors import LogError, LosscheckError, NotALogError
-from losscheck._files import File
+from losscheck._core.errors import LogError, LosscheckError, NotALogError
+from losscheck._core.model import Log, Run
+from losscheck._core.reading import Reading
+from losscheck._core.results import Skipped
 from losscheck._loading import layout
 from losscheck._loading.places import Source, scrub
-from losscheck._model import Log, Run
-from losscheck._reading import Reading
-from losscheck._results import Skipped
+from losscheck._storage.files import File
 
 _OUR_OUTPUT = re.compile(
     rb"""(?x) run,event,kind,phase, | run,verdict,events, | run\ +loss\ [ a-z]+verdict\r?\n

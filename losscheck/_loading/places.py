@@ -14,8 +14,8 @@ from functools import cache
 from typing import Any, BinaryIO, Literal, NamedTuple
 from urllib.parse import unquote
 
-from losscheck._errors import LogError
-from losscheck._files import File
+from losscheck._core.errors import LogError
+from losscheck._storage.files import File
 
 _NEEDS_S3 = "S3 needs the extra losscheck[s3]; in the clone, run pip install '.[s3]'"
 WHOLE_FETCH_BYTES = 16 << 20

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from losscheck._core.model import Floats, Run
 from losscheck._loading import twins
-from losscheck._model import Floats, Run
 
 OPENING_POINTS = 64
 """Runs of one sweep start alike, but part long before this. The whole histories are compared afterwards."""

@@ -7,15 +7,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from losscheck._errors import LogError
+from losscheck._core.errors import LogError
+from losscheck._core.model import Note, counts_steps
+from losscheck._core.reading import Reading
+from losscheck._core.results import Skipped
 from losscheck._loading import layout, twins
 from losscheck._loading.checkpoints import Saved, placed
 from losscheck._loading.groups import Group, natural, shown_name
 from losscheck._loading.parts import Found, Parts, by_part
 from losscheck._loading.places import Source
-from losscheck._model import Note, counts_steps
-from losscheck._reading import Reading
-from losscheck._results import Skipped
 
 _HISTORY = re.compile(rb'\n  "log_history": \[')
 COMPARED_BYTES = 256 << 20

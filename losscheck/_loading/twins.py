@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from losscheck import _words
-from losscheck._model import Facts, Floats, Ints, Mark, Mask, Note, Run, Series
+from losscheck._core import words
+from losscheck._core.model import Facts, Floats, Ints, Mark, Mask, Note, Run, Series
 
 TELLING_VALUES = 3
 """Runs with one seed share their first loss, and any two runs can sit at 0 or NaN."""
@@ -159,7 +159,7 @@ def _extend(main: Run, twin: Run, shared: Overlap) -> tuple[Run, Overlap]:
                 name, order, np.append(ours.step, tail.step), np.append(ours.value, tail.value)
             )
     added = np.flatnonzero(twin.loss.step > end)
-    message = f"The points after {_words.named_step(main.step_kind, end)} are from {twin.paths[0]}."
+    message = f"The points after {words.named_step(main.step_kind, end)} are from {twin.paths[0]}."
     return (
         replace(main, series=series, notes=(*main.notes, Note("extended", message))),
         Overlap(

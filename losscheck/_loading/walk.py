@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from losscheck._core.results import Skipped
 from losscheck._loading import layout
 from losscheck._loading.checkpoints import Saved, is_weights, saved_as
 from losscheck._loading.places import Entry, Place, Source, below
-from losscheck._results import Skipped
 
 
 @dataclass

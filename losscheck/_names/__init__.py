@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from losscheck._model import Role
+from losscheck._core.model import Role
 from losscheck._names.spelling import words as words
 
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from losscheck._errors import LogError, NotALogError
-from losscheck._model import Log, Mark, Run, Series, merged_facts
+from losscheck._core.errors import LogError, NotALogError
+from losscheck._core.model import Log, Mark, Run, Series, merged_facts
+from losscheck._core.reading import Reading
 from losscheck._normalize.breaks import find_breaks
 from losscheck._normalize.roles import choose_loss, side_roles
 from losscheck._normalize.steps import follow, steps_of, without_repeats
-from losscheck._reading import Reading
 
 MAX_RUNS = 1000
 """In one log. A long search appends a few hundred; more means that the step is misread."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from losscheck._model import Floats, Ints, Mark, Series
+from losscheck._core.model import Floats, Ints, Mark, Series
 from losscheck._normalize.steps import LEVEL_POINTS, stride
 
 NEAR_START_SHARE = 0.01

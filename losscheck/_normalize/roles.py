@@ -9,8 +9,9 @@ from functools import reduce
 
 import numpy as np
 
-from losscheck._errors import NotALogError
-from losscheck._model import BARE_ROWS, Log, Note, Role, RunKind, Series
+from losscheck._core.errors import NotALogError
+from losscheck._core.model import BARE_ROWS, Log, Note, Role, RunKind, Series
+from losscheck._core.reading import Reading
 from losscheck._names import (
     DISCRIMINATOR,
     GENERATOR,
@@ -21,7 +22,6 @@ from losscheck._names import (
     role_of,
     words,
 )
-from losscheck._reading import Reading
 
 DENSE_SHARE = 1 / 3
 """A loss with far fewer points than another is its epoch mean or a closing average."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from losscheck._model import Floats, Series, StepKind
+from losscheck._core.model import Floats, Series, StepKind
 from losscheck._readers.counters import is_erratic
 
 LEVEL_POINTS = 5

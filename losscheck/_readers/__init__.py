@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from losscheck._errors import LogError, LosscheckError, NotALogError
-from losscheck._files import File
-from losscheck._model import Log
+from losscheck._core.errors import LogError, LosscheckError, NotALogError
+from losscheck._core.model import Log
+from losscheck._core.reading import Reading
 from losscheck._names import role_of
 from losscheck._readers.console import CONSOLE, GLOVE
 from losscheck._readers.format import Format
@@ -17,7 +17,7 @@ from losscheck._readers.pattern import read_pattern
 from losscheck._readers.tables import TABLE
 from losscheck._readers.tensorboard import TENSORBOARD
 from losscheck._readers.wandb import WANDB
-from losscheck._reading import Reading
+from losscheck._storage.files import File
 
 _BINARY = (TENSORBOARD, WANDB, MLFLOW_DB)
 FORMATS: tuple[Format, ...] = (

@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Mapping
 
-from losscheck._model import Facts
+from losscheck._core.model import Facts
 
 
 def parse_value(text: str | bytes) -> object:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from losscheck._model import Floats, Mask, Note
+from losscheck._core.model import Floats, Mask, Note
 
 COMPARED_CELLS = 20
 """How many earlier values show how a number is printed."""

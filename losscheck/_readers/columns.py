@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from losscheck._model import BARE_ROWS, Floats, Ints, Mask, Series
+from losscheck._core.model import BARE_ROWS, Floats, Ints, Mask, Series
 from losscheck._names import LEAST_SURE_STEP, SUMMING_UP, is_validation, role_of, step_doubt, words
 from losscheck._readers.cells import to_number, to_numbers
 from losscheck._readers.counters import best_counter, is_erratic

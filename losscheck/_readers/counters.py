@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from losscheck._model import Floats
+from losscheck._core.model import Floats
 
 ERRATIC_SHARE = 0.2
 """Resumes are rare, while a number that wanders falls about half of the time."""

@@ -3,9 +3,9 @@
 import posixpath
 from dataclasses import dataclass
 
-from losscheck._errors import LogError
-from losscheck._model import Note
-from losscheck._words import count
+from losscheck._core.errors import LogError
+from losscheck._core.model import Note
+from losscheck._core.words import count
 
 _FIRST_RECORDS_BYTES = 4096
 """Writers flush in buffers of this size, so a longer unreadable end may have held values."""

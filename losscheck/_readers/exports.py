@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from losscheck._files import File
-from losscheck._model import Log, Note, Series
+from losscheck._core.model import Log, Note, Series
+from losscheck._storage.files import File
 
 TENSORBOARD_SAMPLE = 1000
 """TensorBoard keeps this many points of a scalar, unless it is told otherwise."""

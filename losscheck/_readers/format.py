@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from losscheck._files import File
-from losscheck._model import Log
-from losscheck._reading import Reading
+from losscheck._core.model import Log
+from losscheck._core.reading import Reading
+from losscheck._storage.files import File
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from losscheck._model import Facts
+from losscheck._core.model import Facts
 
 _TELLTALES = {
     # A framework comes before those that it is built on.

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from losscheck._errors import NotALogError
-from losscheck._files import File
-from losscheck._model import Facts, Log, Note
+from losscheck._core.errors import NotALogError
+from losscheck._core.model import Facts, Log, Note
+from losscheck._core.reading import Reading
+from losscheck._core.words import count
 from losscheck._names import role_of, step_doubt
 from losscheck._readers import json_text
 from losscheck._readers.columns import Columns
@@ -20,8 +21,7 @@ from losscheck._readers.exports import as_export
 from losscheck._readers.format import Format
 from losscheck._readers.messages import mark_of
 from losscheck._readers.records import MAX_NESTING, Records, too_deep
-from losscheck._reading import Reading
-from losscheck._words import count
+from losscheck._storage.files import File
 
 _HISTORY = re.compile(r'"log_history"\s*:\s*\[')
 _RECORD_LIST = re.compile(r"\s*\[(?=\s*\{)")

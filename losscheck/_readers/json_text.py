@@ -10,9 +10,9 @@ from typing import Any
 
 import orjson
 
-from losscheck._errors import LogError
-from losscheck._files import File
+from losscheck._core.errors import LogError
 from losscheck._readers.records import too_deep
+from losscheck._storage.files import File
 
 MAX_DOCUMENT_CHARS = 256 << 20
 """For JSON that must be held whole. Lists of records are streamed, and have no limit."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from losscheck._model import Mark, MarkKind
+from losscheck._core.model import Mark, MarkKind
 
 MAX_QUOTED_CHARS = 160
 MAX_SEARCHED_CHARS = 2000

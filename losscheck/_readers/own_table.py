@@ -8,15 +8,15 @@ from typing import Any, get_args
 
 import numpy as np
 
-from losscheck._errors import LogError
-from losscheck._files import File
-from losscheck._model import TABLE_COLUMNS, Checkpoint, Facts, Log, Mark, MarkKind, Series, StepKind
+from losscheck._core.errors import LogError
+from losscheck._core.model import TABLE_COLUMNS, Checkpoint, Facts, Log, Mark, MarkKind, Series, StepKind
+from losscheck._core.reading import Reading
 from losscheck._readers.cells import decimal_marks, to_number
 from losscheck._readers.format import Format
 from losscheck._readers.headers import find_header
 from losscheck._readers.messages import mark_of
 from losscheck._readers.tables import Body
-from losscheck._reading import Reading
+from losscheck._storage.files import File
 
 _TEXT_FACTS = ("framework", "optimizer", "precision")
 

@@ -6,13 +6,13 @@ import re
 
 import numpy as np
 
-from losscheck._errors import LosscheckError, NotALogError
-from losscheck._files import File
-from losscheck._model import Log
+from losscheck._core.errors import LosscheckError, NotALogError
+from losscheck._core.model import Log
+from losscheck._core.reading import Reading
 from losscheck._readers.columns import Columns
 from losscheck._readers.console.screen import without_escapes
 from losscheck._readers.messages import mark_of
-from losscheck._reading import Reading
+from losscheck._storage.files import File
 
 _EXAMPLE = r"such as 'it (?P<step>\d+) J=(?P<loss>\S+)'"
 

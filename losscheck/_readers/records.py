@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from losscheck._errors import LogError
-from losscheck._files import File
-from losscheck._model import Ints, Log, Mark
+from losscheck._core.errors import LogError
+from losscheck._core.model import Ints, Log, Mark
 from losscheck._names import role_of, words
 from losscheck._readers.columns import Columns
 from losscheck._readers.frameworks import facts_from_keys
 from losscheck._readers.messages import mark_of
+from losscheck._storage.files import File
 
 Record = dict[str, Any]
 

@@ -11,9 +11,9 @@ from operator import methodcaller
 
 import numpy as np
 
-from losscheck._errors import LogError, NotALogError
-from losscheck._files import File
-from losscheck._model import Ints, Log, Note
+from losscheck._core.errors import LogError, NotALogError
+from losscheck._core.model import Ints, Log, Note
+from losscheck._core.reading import Reading
 from losscheck._names import role_of, words
 from losscheck._readers.cells import COMPARED_CELLS, cut_note, decimal_marks, is_cut, to_number
 from losscheck._readers.columns import Columns
@@ -22,7 +22,7 @@ from losscheck._readers.format import Format
 from losscheck._readers.frameworks import facts_from_keys
 from losscheck._readers.headers import ON_CONSOLE, SAMPLED_ROWS, Header, cells_of, find_header, lines_of
 from losscheck._readers.messages import mark_of
-from losscheck._reading import Reading
+from losscheck._storage.files import File
 
 _BATCH_CELLS = 200_000
 _FOOT = re.compile(r'"?(?:total|sum|mean|average|min|max)"?[,;\t][^a-df-z]*$', re.IGNORECASE)

@@ -9,7 +9,7 @@ from itertools import chain
 
 import numpy as np
 
-from losscheck._model import Floats, Ints, Log, Series, merged_facts
+from losscheck._core.model import Floats, Ints, Log, Series, merged_facts
 
 
 def interleave(logs: Sequence[Log]) -> Log:

@@ -11,14 +11,14 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
-from losscheck._files import File
-from losscheck._model import Log
+from losscheck._core.model import Log
+from losscheck._core.reading import Reading
 from losscheck._readers.arguments import facts_from_arguments, parse_value
 from losscheck._readers.damage import Damage
 from losscheck._readers.format import Format
 from losscheck._readers.protobuf import FIXED64, SIZED, VARINT, WireError, fields, key, spans, text, varint
 from losscheck._readers.records import records_to_log
-from losscheck._reading import Reading
+from losscheck._storage.files import File
 
 _MAGIC, _FILE_HEADER = b":W&B\xe1\xbe", 7
 _BLOCK, _HEADER = 32 << 10, 7

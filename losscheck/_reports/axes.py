@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from losscheck._model import Floats
+from losscheck._core.model import Floats
+from losscheck._core.words import number, printable, unit
 from losscheck._reports import wording
 from losscheck._reports.chart import COLOURS, Chart, Curve, Panel, Span
 from losscheck._reports.scale import Scale
 from losscheck._reports.screen import shortened
-from losscheck._words import number, printable, unit
 
 INK, MUTED = "#1f2328", "#59636e"
 MARGIN = 0.06

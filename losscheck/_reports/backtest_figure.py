@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from losscheck._backtest import Backtest
 from losscheck._backtest.grid import spell
 from losscheck._backtest.score import Score
-from losscheck._words import count
+from losscheck._core.words import count
 
 BEST, FRONTIER, OTHER = "#1a7f37", "#1f5fa8", "#9aa3ad"
 MAX_NAMED = 8

@@ -11,11 +11,11 @@ from losscheck._backtest import Backtest
 from losscheck._backtest.grid import spell
 from losscheck._backtest.score import CONFIDENCE, Score, false_stop_bound
 from losscheck._backtest.trial import Trial
+from losscheck._core.words import count, listing, number, step
 from losscheck._guards.guard import Firing
 from losscheck._guards.line import when
 from losscheck._reports.screen import VERDICT_STYLES, Screen
 from losscheck._reports.terminal import add_skipped
-from losscheck._words import count, listing, number, step
 
 LABEL_WIDTH = 13
 SHOWN_RUNS = 10

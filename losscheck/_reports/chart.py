@@ -8,13 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from losscheck._model import Floats, Ints, Run, Series
+from losscheck._core.model import Floats, Ints, Run, Series
+from losscheck._core.results import Event, Report
+from losscheck._core.summary import thin
+from losscheck._core.words import step
 from losscheck._reports.scale import Scale, close_scale, fit_scale, full_scale
 from losscheck._reports.timeline import Timeline
 from losscheck._reports.window import window_indices
-from losscheck._results import Event, Report
-from losscheck._summary import thin
-from losscheck._words import step
 
 BUCKETS = 2000
 """More than any drawing has pixels across."""

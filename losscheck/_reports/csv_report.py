@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, TextIO, get_args
 
 import numpy as np
 
-from losscheck._model import TABLE_COLUMNS, Floats, MarkKind, Mask, Run
+from losscheck._core.model import TABLE_COLUMNS, Floats, MarkKind, Mask, Run
+from losscheck._core.results import Report, Scan, Summary
+from losscheck._core.words import printable
 from losscheck._reports.window import COMPANIONS, whole, window_at, window_indices
 from losscheck._reports.wording import main_event
-from losscheck._results import Report, Scan, Summary
-from losscheck._words import printable
 
 if TYPE_CHECKING:
     import pandas as pd

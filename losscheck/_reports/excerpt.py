@@ -7,11 +7,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from losscheck._model import Ints, Run
+from losscheck._core.model import Ints, Run
+from losscheck._core.results import Event
+from losscheck._core.words import step, unit
 from losscheck._reports.window import Phase, window_at, window_indices
 from losscheck._reports.wording import precise
-from losscheck._results import Event
-from losscheck._words import step, unit
 
 ABRIDGED_BEFORE, ABRIDGED_AFTER = 5, 2
 ONSET_POINTS = 3

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import click
 
+from losscheck._core.errors import LosscheckError
+from losscheck._core.settings import described
+from losscheck._core.words import number
 from losscheck._diagnose.advice import catalogue
 from losscheck._diagnose.causes import CAUSES
-from losscheck._errors import LosscheckError
 from losscheck._rules import RULES
-from losscheck._settings import described
-from losscheck._words import number
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from losscheck._core.results import Report, Skipped
+from losscheck._core.words import count, printable
 from losscheck._reports import wording
 from losscheck._reports.chart import Chart
 from losscheck._reports.excerpt import Excerpt
 from losscheck._reports.story import Depth, Entry, Story, tell_report
 from losscheck._reports.text_plot import TextPlot
-from losscheck._results import Report, Skipped
-from losscheck._words import count, printable
 
 PLOT_WIDTH, PLOT_HEIGHT = 76, 8
 

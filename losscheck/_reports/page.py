@@ -10,13 +10,13 @@ import jinja2
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from losscheck import __version__
-from losscheck._model import Floats
+from losscheck._core.model import Floats
+from losscheck._core.version import __version__
+from losscheck._core.words import count, printable
 from losscheck._reports.chart import COLOURS
 from losscheck._reports.json_report import Json, strict
 from losscheck._reports.scale import Scale
 from losscheck._reports.window import whole
-from losscheck._words import count, printable
 
 
 def render(template: str, **context: Any) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from losscheck._model import Floats, Mask
+from losscheck._core.model import Floats, Mask
 
 OUTLIER_SHARE = 0.02
 """So many of the highest and lowest points have no say in the axis, unless they fit anyway."""

@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.style import Style
 
+from losscheck._core.words import printable
 from losscheck._reports.text_plot import Piece
-from losscheck._words import printable
 
 VERDICT_STYLES = {"failed": "red", "unstable": "yellow", "healthy": "green", "inconclusive": "blue"}
 MIN_WIDTH = 40

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from losscheck._model import Floats
+from losscheck._core.model import Floats
+from losscheck._core.results import Summary
 from losscheck._reports.scale import Scale, fit_scale
-from losscheck._results import Summary
 
 _BLOCKS, _ASCII_BLOCKS = "▁▂▃▄▅▆▇█", "_.-~=+*#"
 

@@ -8,10 +8,10 @@ from itertools import groupby
 
 import numpy as np
 
-from losscheck._model import Floats, Ints
+from losscheck._core.model import Floats, Ints
+from losscheck._core.words import number, printable, unit
 from losscheck._reports.chart import Chart, Panel, Span
 from losscheck._reports.scale import Scale
-from losscheck._words import number, printable, unit
 
 Piece = tuple[str, str]
 """Text, and the name of its rich style."""

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from losscheck._model import Floats, Ints, Run, Series
-from losscheck._words import step
+from losscheck._core.model import Floats, Ints, Run, Series
+from losscheck._core.words import step
 
 
 @dataclass(frozen=True)

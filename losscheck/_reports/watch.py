@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from losscheck._core.results import Event, Summary
+from losscheck._core.summary import summarize
+from losscheck._core.words import count, named_step, number, step, unit
 from losscheck._reports import wording
 from losscheck._reports.screen import VERDICT_STYLES, Screen
-from losscheck._results import Event, Summary
-from losscheck._summary import summarize
 from losscheck._watch import Update
 from losscheck._watch.tracker import Change, Tracker
-from losscheck._words import count, named_step, number, step, unit
 
 LABEL_WIDTH = 11
 _STYLES = {**VERDICT_STYLES, "open": "yellow", "recovered": "green"}

@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from losscheck._model import Ints, Role, Run
-from losscheck._results import Event
+from losscheck._core.model import Ints, Role, Run
+from losscheck._core.results import Event
 
 Phase = Literal["before", "during", "after"]
 COMPANIONS: tuple[Role, ...] = ("loss", "grad_norm", "learning_rate")

@@ -6,8 +6,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from losscheck._results import VERDICTS, Event, EventKind, Summary, Verdict
-from losscheck._words import capital, count, listing, named_step, number, step
+from losscheck._core.results import VERDICTS, Event, EventKind, Summary, Verdict
+from losscheck._core.words import capital, count, listing, named_step, number, step
 
 # What the event is called, and what happened, with a place for "at step 410".
 _KINDS: dict[EventKind, tuple[str, str]] = {

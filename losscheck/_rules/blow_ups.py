@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from losscheck._model import Run
-from losscheck._results import EventKind
-from losscheck._rules.rolling import first_at_most, middle, quantile
+from losscheck._core.model import Run
+from losscheck._core.results import EventKind
+from losscheck._core.rolling import first_at_most, middle, quantile
+from losscheck._core.settings import Settings
 from losscheck._rules.rule import Finding
-from losscheck._settings import Settings
 
 USUAL_QUANTILE = 0.95
 MEMORY_POINTS = 5

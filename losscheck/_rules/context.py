@@ -7,17 +7,17 @@ from functools import cached_property
 
 import numpy as np
 
-from losscheck._model import Ints, Note, Run, is_resumed_after
+from losscheck._core.model import Ints, Note, Run, is_resumed_after
+from losscheck._core.rolling import middle
+from losscheck._core.settings import Settings
+from losscheck._core.words import named_step
 from losscheck._rules.blow_ups import find_blow_ups
 from losscheck._rules.curve import Curve
 from losscheck._rules.planned import end_of_warm_up_climb, has_partial_first_point, set_aside_planned
 from losscheck._rules.resumes import with_resume_jumps
 from losscheck._rules.rises import Rise, find_rises
-from losscheck._rules.rolling import middle
 from losscheck._rules.rule import Finding
 from losscheck._rules.shifts import with_shifts
-from losscheck._settings import Settings
-from losscheck._words import named_step
 
 LASTING_POINTS = 3
 """A log that ends sooner than this after a jump does not show that the loss stays up."""

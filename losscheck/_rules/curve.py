@@ -8,8 +8,8 @@ from math import log, sqrt
 
 import numpy as np
 
-from losscheck._model import Floats, Ints
-from losscheck._rules.rolling import centred, median_of_three, quantile, trailing
+from losscheck._core.model import Floats, Ints
+from losscheck._core.rolling import centred, median_of_three, quantile, trailing
 
 WINDOW_SHARE = 15
 MIN_WINDOW, MAX_WINDOW = 5, 41

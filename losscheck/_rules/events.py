@@ -6,9 +6,9 @@ from math import isfinite, log10
 
 import numpy as np
 
-from losscheck._model import Floats, Run
-from losscheck._results import Event
-from losscheck._rules.rolling import median_stride
+from losscheck._core.model import Floats, Run
+from losscheck._core.results import Event
+from losscheck._core.rolling import median_stride
 from losscheck._rules.rule import Finding
 
 SEVERE_DECADES = 2

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from losscheck._core.rolling import median_of_three, stretches
 from losscheck._rules.context import Context
-from losscheck._rules.rolling import median_of_three, stretches
 from losscheck._rules.rule import Finding, Rule
 
 GLOVE_CAP = 10.0

@@ -8,8 +8,8 @@ from typing import cast, get_args
 
 import numpy as np
 
-from losscheck._model import Mark
-from losscheck._results import EventKind
+from losscheck._core.model import Mark
+from losscheck._core.results import EventKind
 from losscheck._rules.context import Context
 from losscheck._rules.rule import Finding
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from losscheck._model import Floats, Run, Series
+from losscheck._core.model import Floats, Run, Series
+from losscheck._core.rolling import centred, first_at_most, median_of_three, middle, quantile, stretches
+from losscheck._core.settings import KlSpike
 from losscheck._names import role_of
 from losscheck._rules.context import Context
 from losscheck._rules.rewards import reward_fall
-from losscheck._rules.rolling import centred, first_at_most, median_of_three, middle, quantile, stretches
 from losscheck._rules.rule import Finding, Rule
-from losscheck._settings import KlSpike
 
 MIN_HISTORY = 3
 RANGE_POINTS = 100

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from losscheck._model import Run
+from losscheck._core.model import Run
+from losscheck._core.rolling import stretches
 from losscheck._rules.context import Context
-from losscheck._rules.rolling import stretches
 from losscheck._rules.rule import Finding, Rule
 
 GAP_POINTS = 5

@@ -6,13 +6,13 @@ from math import log, log1p
 
 import numpy as np
 
-from losscheck._model import Ints, Note, Run
+from losscheck._core.model import Ints, Note, Run
+from losscheck._core.rolling import middle, quantile
+from losscheck._core.settings import Settings
+from losscheck._core.words import count, named_step
 from losscheck._names import role_of, words
 from losscheck._rules.curve import Curve
 from losscheck._rules.rises import Rise
-from losscheck._rules.rolling import middle, quantile
-from losscheck._settings import Settings
-from losscheck._words import count, named_step
 
 RESTART_JUMP = 3.0
 """No warm-up multiplies the rate by this between two points, once it is under way."""

@@ -8,11 +8,11 @@ from math import log1p
 
 import numpy as np
 
-from losscheck._model import Floats, Run
+from losscheck._core.model import Floats, Run
+from losscheck._core.rolling import median_of_three, middle, quantile
+from losscheck._core.settings import Settings
 from losscheck._rules.curve import MIN_NOISE_POINTS, MIN_WINDOW, Curve
 from losscheck._rules.rises import Rise, follow
-from losscheck._rules.rolling import median_of_three, middle, quantile
-from losscheck._settings import Settings
 
 LEAD_POINTS = 4
 """Lost state shows by the second update. A rise that starts later than this is not the resume's."""

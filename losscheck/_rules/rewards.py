@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from losscheck._model import Run, Series
-from losscheck._rules.rolling import centred
+from losscheck._core.model import Run, Series
+from losscheck._core.rolling import centred
 
 MIN_POINTS = 30
 WINDOW_SHARE = 10

@@ -8,11 +8,11 @@ from math import log, log1p, sqrt
 
 import numpy as np
 
-from losscheck._model import Floats, Mask
+from losscheck._core.model import Floats, Mask
+from losscheck._core.rolling import centred, first_at_most, first_where, middle, quantile, stretches
+from losscheck._core.settings import Settings, Spike
 from losscheck._rules.curve import CALM_MARGIN, Curve
-from losscheck._rules.rolling import centred, first_at_most, first_where, middle, quantile, stretches
 from losscheck._rules.tails import chance_of_three, lone_outliers
-from losscheck._settings import Settings, Spike
 
 EDGE_NOISES = 2.5
 """A point belongs to a rise while it is this far above the level."""

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from losscheck._model import Series
-from losscheck._results import EventKind
+from losscheck._core.model import Series
+from losscheck._core.results import EventKind
 
 if TYPE_CHECKING:
     from losscheck._rules.context import Context

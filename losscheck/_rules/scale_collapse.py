@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from losscheck._model import Floats
+from losscheck._core.model import Floats
+from losscheck._core.rolling import first_where, stretches
 from losscheck._rules.context import Context
-from losscheck._rules.rolling import first_where, stretches
 from losscheck._rules.rule import Finding, Rule
 
 RECOVERED_RATIO = 16

@@ -7,12 +7,12 @@ from math import log1p, sqrt
 
 import numpy as np
 
-from losscheck._model import Ints, Run
+from losscheck._core.model import Ints, Run
+from losscheck._core.rolling import centred, first_at_most, middle
+from losscheck._core.settings import Settings
 from losscheck._rules.curve import Curve
 from losscheck._rules.planned import RESTART_JUMP, RESTART_TOLERANCE
 from losscheck._rules.rises import BACK_WITHIN, LEAST_MEDIAN_ERROR, MEDIAN_ERROR, Rise
-from losscheck._rules.rolling import centred, first_at_most, middle
-from losscheck._settings import Settings
 
 SHIFT_POINTS = 15
 """A median of this many points has a third of their noise."""

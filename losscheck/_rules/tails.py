@@ -6,10 +6,10 @@ from math import log, log1p, sqrt
 
 import numpy as np
 
-from losscheck._model import Floats, Mask
+from losscheck._core.model import Floats, Mask
+from losscheck._core.rolling import quantile, stretches
+from losscheck._core.settings import Spike
 from losscheck._rules.curve import LONG_RUN, Curve
-from losscheck._rules.rolling import quantile, stretches
-from losscheck._settings import Spike
 
 LONE_NOISE_SHARE = 0.75
 """Of the bar in noises. A lone point has the tail to pass as well."""

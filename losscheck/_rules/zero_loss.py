@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from losscheck._model import Floats
+from losscheck._core.model import Floats
+from losscheck._core.rolling import middle, stretches
 from losscheck._rules.context import Context
-from losscheck._rules.rolling import middle, stretches
 from losscheck._rules.rule import Finding, Rule
 
 LASTING_POINTS = 2

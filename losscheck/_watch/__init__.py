@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from losscheck._analysis import analyze
-from losscheck._model import Run
-from losscheck._reading import Reading
-from losscheck._results import Report
-from losscheck._settings import Settings
+from losscheck._core.model import Run
+from losscheck._core.reading import Reading
+from losscheck._core.results import Report
+from losscheck._core.settings import Settings
 from losscheck._watch.follow import Follower
 from losscheck._watch.tracker import Change, Tracker
 

@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from losscheck._errors import LogError, LosscheckError
-from losscheck._files import File
+from losscheck._core.errors import LogError, LosscheckError
+from losscheck._core.model import Run
+from losscheck._core.reading import Reading
+from losscheck._core.results import Skipped
 from losscheck._loading import redact
 from losscheck._loading.groups import Group, discover
 from losscheck._loading.harvest import is_chosen
 from losscheck._loading.places import Disk, is_url
 from losscheck._loading.trainings import read_group
-from losscheck._model import Run
-from losscheck._reading import Reading
-from losscheck._results import Skipped
+from losscheck._storage.files import File
 
 _NUMBERED = re.compile(r"#\d+$")
 

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from losscheck._model import Run, Series, counts_steps, is_resumed_after
-from losscheck._results import Event
+from losscheck._core.model import Run, Series, counts_steps, is_resumed_after
+from losscheck._core.results import Event
 
 DEAD_POINTS = 3
 """One or two logged NaN in a row can be batches that overflowed, or that had no labels."""

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from losscheck._model import Run
-from losscheck._results import Event, Report, Verdict
+from losscheck._core.model import Run
+from losscheck._core.results import Event, Report, Verdict
 from losscheck._watch.settle import is_settled
 
 State = Literal["open", "recovered", "failed", "withdrawn"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import losscheck
-from losscheck._model import Facts, Mark
+from losscheck._core.model import Facts, Mark
 from tests.helpers import bumped, decay, judge, make_run
 
 NORM = np.random.default_rng(0).uniform(0.9, 1.1, 600)

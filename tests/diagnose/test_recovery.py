@@ -6,9 +6,9 @@ import string
 import numpy as np
 import pytest
 
+from losscheck._core.model import Checkpoint, Facts, Mark
 from losscheck._diagnose.advice import catalogue, flags_of
 from losscheck._diagnose.causes import CAUSES
-from losscheck._model import Checkpoint, Facts, Mark
 from tests.helpers import SAMPLES, bumped, cli, decay, judge
 
 DIVERGED = bumped(decay(), 300, [5] * 300)

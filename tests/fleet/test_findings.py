@@ -1,7 +1,7 @@
 import numpy as np
 
+from losscheck._core.results import Event, LossStats, Summary
 from losscheck._fleet.findings import findings
-from losscheck._results import Event, LossStats, Summary
 
 
 def run(verdict="healthy", spikes=(), cause="unknown", points=1000, **traits):

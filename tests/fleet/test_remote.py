@@ -12,11 +12,11 @@ import threading
 import fsspec
 import pytest
 
-from losscheck._errors import LosscheckError
+from losscheck._core.errors import LosscheckError
+from losscheck._core.reading import Reading
+from losscheck._core.results import Skipped
 from losscheck._fleet import each_run, workers
 from losscheck._loading import places
-from losscheck._reading import Reading
-from losscheck._results import Skipped
 from tests.helpers import cli
 from tests.loading.trees import runs_of
 

@@ -4,10 +4,10 @@ from operator import attrgetter
 
 import pytest
 
-from losscheck._errors import LogError
+from losscheck._core.errors import LogError
+from losscheck._core.reading import Reading
+from losscheck._core.results import Skipped
 from losscheck._fleet import each_run
-from losscheck._reading import Reading
-from losscheck._results import Skipped
 from tests.helpers import cli
 
 NAME = attrgetter("name")

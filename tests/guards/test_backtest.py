@@ -5,7 +5,7 @@ import pytest
 
 from losscheck._backtest.labels import read_labels
 from losscheck._backtest.score import false_stop_bound
-from losscheck._errors import LosscheckError
+from losscheck._core.errors import LosscheckError
 from tests.helpers import cli, decay
 
 GUARD = ("--guard", "kill-loss-spike", "--jobs", 1)

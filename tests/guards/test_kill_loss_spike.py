@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from losscheck._core.model import Facts
 from losscheck._guards.kill_loss_spike import KillLossSpike
-from losscheck._model import Facts
 from tests.helpers import make_run
 
 NAN, INF = math.nan, math.inf

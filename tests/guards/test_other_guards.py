@@ -4,14 +4,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from losscheck._core.model import Facts, Mark
+from losscheck._core.results import Event
 from losscheck._guards import GUARDS, guard_line
 from losscheck._guards.guard import NotApplicableError
 from losscheck._guards.kl_early_stop import KlEarlyStop
 from losscheck._guards.nan import NanHook
 from losscheck._guards.negative_kl import NegativeKl
 from losscheck._guards.sigma import Sigma
-from losscheck._model import Facts, Mark
-from losscheck._results import Event
 from tests.helpers import decay, make_run
 
 NAN, INF = math.nan, math.inf

@@ -8,7 +8,7 @@ import sys
 import fsspec
 import pytest
 
-from losscheck._errors import LogError, LosscheckError
+from losscheck._core.errors import LogError, LosscheckError
 from losscheck._loading.places import redact, scrub
 from tests.helpers import SAMPLES, cli
 from tests.loading.trees import checkpoints, console, loss, names, runs_of, state, write

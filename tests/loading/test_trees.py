@@ -6,9 +6,9 @@ import os
 
 import pytest
 
-from losscheck._errors import LogError
-from losscheck._files import File
+from losscheck._core.errors import LogError
 from losscheck._loading.groups import CROWD
+from losscheck._storage.files import File
 from tests.helpers import SAMPLES, cli
 from tests.loading.trees import (
     LFS_POINTER,

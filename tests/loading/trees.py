@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 
+from losscheck._core.reading import Reading
 from losscheck._loading import load
-from losscheck._reading import Reading
 from scripts.samples import wire
 from tests.helpers import decay
 

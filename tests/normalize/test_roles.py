@@ -1,6 +1,6 @@
 import pytest
 
-from losscheck._errors import NotALogError
+from losscheck._core.errors import NotALogError
 from tests.readers.logs import codes, run_of, runs_of
 
 

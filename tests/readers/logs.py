@@ -1,9 +1,9 @@
 """Reads a log that is given as text."""
 
-from losscheck._files import File
+from losscheck._core.reading import Reading
 from losscheck._normalize import normalize
 from losscheck._readers import read_file
-from losscheck._reading import Reading
+from losscheck._storage.files import File
 
 
 def runs_of(content, name="train.log", **overrides):

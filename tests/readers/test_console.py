@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from losscheck._errors import NotALogError
+from losscheck._core.errors import NotALogError
 from losscheck._readers.console import shapes
 from losscheck._readers.console.harvest import SECTIONS, Harvest
 from losscheck._readers.console.template import template_of

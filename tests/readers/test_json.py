@@ -3,7 +3,7 @@ import math
 
 import pytest
 
-from losscheck._errors import LogError
+from losscheck._core.errors import LogError
 from losscheck._readers import json_text
 from tests.readers.logs import codes, points, run_of, runs_of
 

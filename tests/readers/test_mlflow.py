@@ -8,10 +8,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from losscheck._errors import LogError, NotALogError
-from losscheck._files import File
+from losscheck._core.errors import LogError, NotALogError
+from losscheck._core.reading import Reading
 from losscheck._readers.mlflow import MLFLOW, MLFLOW_DB
-from losscheck._reading import Reading
+from losscheck._storage.files import File
 from tests.helpers import SAMPLES
 
 HEALTHY, SPIKE = f"{1:032x}", f"{2:032x}"

@@ -4,13 +4,13 @@ from functools import cache
 import pytest
 
 from losscheck._analysis import analyze
-from losscheck._errors import LogError, LosscheckError, NotALogError
-from losscheck._files import File
+from losscheck._core.errors import LogError, LosscheckError, NotALogError
+from losscheck._core.reading import Reading
+from losscheck._core.settings import Settings
 from losscheck._loading import load
 from losscheck._readers import FORMATS
-from losscheck._reading import Reading
 from losscheck._reports.csv_report import write_table
-from losscheck._settings import Settings
+from losscheck._storage.files import File
 from tests.helpers import ROOT, SAMPLES
 from tests.readers.logs import points, run_of, runs_of
 

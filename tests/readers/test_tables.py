@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from losscheck._errors import LogError
+from losscheck._core.errors import LogError
 from tests.readers.logs import codes, points, run_of, runs_of
 
 POINTS = [(10, 2.5), (20, 2.25), (30, 1.75)]

@@ -21,11 +21,11 @@ from tensorboard.compat.proto.tensor_pb2 import TensorProto
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_ndarray, make_tensor_proto
 
-from losscheck._errors import LogError
-from losscheck._files import File
+from losscheck._core.errors import LogError
+from losscheck._core.reading import Reading
 from losscheck._readers.damage import Damage
 from losscheck._readers.tensorboard import TENSORBOARD, framing, scalars
-from losscheck._reading import Reading
+from losscheck._storage.files import File
 from scripts.samples import wire
 from tests.helpers import SAMPLES
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from losscheck._files import File
+from losscheck._core.reading import Reading
 from losscheck._readers.tensorboard import TENSORBOARD
-from losscheck._reading import Reading
+from losscheck._storage.files import File
 from scripts.samples import wire
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from losscheck._analysis import analyze
-from losscheck._errors import LogError
-from losscheck._settings import Settings
+from losscheck._core.errors import LogError
+from losscheck._core.settings import Settings
 from tests.helpers import SAMPLES
 from tests.readers.logs import runs_of
 from tests.readers.test_styles import STYLES, printed

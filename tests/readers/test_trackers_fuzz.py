@@ -7,12 +7,12 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from losscheck._errors import LogError
-from losscheck._files import File
+from losscheck._core.errors import LogError
+from losscheck._core.reading import Reading
 from losscheck._readers.mlflow import MLFLOW, MLFLOW_DB
 from losscheck._readers.tensorboard import TENSORBOARD
 from losscheck._readers.wandb import WANDB
-from losscheck._reading import Reading
+from losscheck._storage.files import File
 from scripts.samples import wire
 from tests.helpers import SAMPLES
 

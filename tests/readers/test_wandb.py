@@ -5,10 +5,10 @@ import struct
 import numpy as np
 import pytest
 
-from losscheck._errors import LogError
-from losscheck._files import File
+from losscheck._core.errors import LogError
+from losscheck._core.reading import Reading
 from losscheck._readers.wandb import WANDB
-from losscheck._reading import Reading
+from losscheck._storage.files import File
 from scripts.samples.wire import sized, wandb_file, wandb_history
 from tests.helpers import SAMPLES
 

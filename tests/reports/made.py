@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from losscheck._model import Note
-from losscheck._results import Event, Report, Scan, Skipped
-from losscheck._summary import summarize
+from losscheck._core.model import Note
+from losscheck._core.results import Event, Report, Scan, Skipped
+from losscheck._core.summary import summarize
 from tests.helpers import decay, make_run
 
 NAN, INF = float("nan"), float("inf")

@@ -9,10 +9,10 @@ import jsonschema
 import numpy as np
 import pytest
 
-from losscheck._model import Mark, Series
+from losscheck._core.model import Mark, Series
+from losscheck._core.results import Event, Skipped
 from losscheck._reports import csv_report
 from losscheck._reports.json_report import analysis_json, scan_json
-from losscheck._results import Event, Skipped
 from tests.helpers import ROOT, make_run
 from tests.reports import made
 

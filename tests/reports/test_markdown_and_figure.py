@@ -3,10 +3,10 @@ import html
 import pytest
 from markdown_it import MarkdownIt
 
+from losscheck._core.results import Skipped
+from losscheck._core.words import printable
 from losscheck._reports.figure import draw_figure, save_figure
 from losscheck._reports.markdown import analysis_markdown
-from losscheck._results import Skipped
-from losscheck._words import printable
 from tests.reports import made
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")

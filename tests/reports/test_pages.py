@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
+from losscheck._core.words import printable
 from losscheck._reports.html import analysis_html
 from losscheck._reports.scan_html import scan_html
-from losscheck._words import printable
 from tests.reports import made
 
 FLAGS = (

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from losscheck._model import Facts
-from losscheck._summary import summarize, thin, total_lost
+from losscheck._core.model import Facts
+from losscheck._core.summary import summarize, thin, total_lost
 from tests.helpers import decay, make_run
 from tests.reports import made
 

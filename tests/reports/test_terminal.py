@@ -5,12 +5,12 @@ import sys
 import pytest
 from rich.cells import cell_len
 
-from losscheck._model import Note
+from losscheck._core.model import Note
+from losscheck._core.results import Skipped
+from losscheck._core.summary import summarize
 from losscheck._reports.scan_terminal import print_scan
 from losscheck._reports.terminal import print_analysis
 from losscheck._reports.wording import headline
-from losscheck._results import Skipped
-from losscheck._summary import summarize
 from tests.helpers import decay, make_run
 from tests.reports import made
 

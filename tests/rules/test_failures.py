@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import losscheck
-from losscheck._model import Facts, Mark
+from losscheck._core.model import Facts, Mark
 from tests.helpers import bumped, decay, judge, make_run, outline
 
 NORM = np.random.default_rng(0).uniform(0.8, 1.2, 600)

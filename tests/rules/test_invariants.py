@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from losscheck._model import Mark
-from losscheck._results import VERDICTS
+from losscheck._core.model import Mark
+from losscheck._core.results import VERDICTS
 from tests.helpers import bumped, decay, judge, outline
 
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from losscheck._model import Mark
+from losscheck._core.model import Mark
 from tests.helpers import bumped, decay, judge
 
 STEADY = np.random.default_rng(0).uniform(0.9, 1.1, 600)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from losscheck._model import Mark
+from losscheck._core.model import Mark
 from tests.helpers import bumped, decay, judge, outline
 
 

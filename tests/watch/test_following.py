@@ -6,8 +6,8 @@ import os
 import numpy as np
 import pytest
 
-from losscheck._reading import Reading
-from losscheck._settings import Settings
+from losscheck._core.reading import Reading
+from losscheck._core.settings import Settings
 from losscheck._watch import Watch
 from tests.helpers import decay
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from losscheck._model import Mark, Series
-from losscheck._results import Event
+from losscheck._core.model import Mark, Series
+from losscheck._core.results import Event
 from losscheck._watch.settle import is_settled
 from tests.helpers import make_run
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from losscheck._core.words import count, number, step, unit
 from losscheck._diagnose.causes.cause import Cause, Evidence
 from losscheck._diagnose.scene import Scene, is_brief_spike, quote
 from losscheck._diagnose.signs import Signs
-from losscheck._words import count, number, step, unit
 
 NEIGHBOURS = 12
 """Spikes on each side that are compared. Among very many, some would line up by chance."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from losscheck._core.model import is_resumed_after
+from losscheck._core.words import count, number
 from losscheck._diagnose.causes.cause import Cause, Evidence
 from losscheck._diagnose.scene import Scene, quote
 from losscheck._diagnose.signs import Signs
-from losscheck._model import is_resumed_after
 from losscheck._names import role_of
-from losscheck._words import count, number
 
 ISOLATED_POINTS = 3
 """More non-finite points in one burst than this are a spell, not one bad batch."""

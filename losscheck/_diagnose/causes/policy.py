@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from losscheck._core.rolling import middle
+from losscheck._core.words import count, number
 from losscheck._diagnose.causes.cause import Cause, Evidence
 from losscheck._diagnose.scene import LOOK_BACK, Scene
 from losscheck._diagnose.signs import Signs
 from losscheck._names import is_update_kl
-from losscheck._rules.rolling import middle
-from losscheck._words import count, number
 
 DRIFT_POINTS = 3
 """A peak of one or two updates is not drift."""

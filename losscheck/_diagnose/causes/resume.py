@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from losscheck._core.model import Mark
+from losscheck._core.words import number
 from losscheck._diagnose.causes.cause import Cause, Evidence
 from losscheck._diagnose.scene import Scene, Training, quote
 from losscheck._diagnose.signs import Signs
-from losscheck._model import Mark
-from losscheck._words import number
 
 SAME_RATE = 1.25
 """The rate after a resume counts as continuous within this ratio: some steps are replayed."""

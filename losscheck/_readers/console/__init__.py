@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from losscheck._errors import NotALogError
-from losscheck._files import File
-from losscheck._model import Log, Note, Series
+from losscheck._core.errors import NotALogError
+from losscheck._core.model import Log, Note, Series
+from losscheck._core.reading import Reading
 from losscheck._names import loss_doubt, may_stand_in, role_of, words
 from losscheck._readers.cells import cut_note
 from losscheck._readers.console.counts import UNNAMED
@@ -20,7 +20,7 @@ from losscheck._readers.console.screen import without_escapes
 from losscheck._readers.console.streams import Stream, Streams
 from losscheck._readers.format import Format
 from losscheck._readers.frameworks import facts_from_text
-from losscheck._reading import Reading
+from losscheck._storage.files import File
 
 MIN_UNCOUNTED_LINES = 3
 """With no step or epoch beside them, fewer lines than this are a setting or a sentence, not a series."""

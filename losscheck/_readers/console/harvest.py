@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from losscheck._model import Ints, Mark
+from losscheck._core.model import Ints, Mark
 from losscheck._readers.columns import Column
 from losscheck._readers.console.numbers import numbers_at, padded, times_at
 from losscheck._readers.console.shapes import Shapes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from losscheck._model import Floats, Ints, Mask
+from losscheck._core.model import Floats, Ints, Mask
 from losscheck._readers.columns import Column
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from losscheck._model import Floats, Ints
+from losscheck._core.model import Floats, Ints
 from losscheck._readers.cells import to_number
 
 Chars = NDArray[np.uint8]

@@ -10,7 +10,7 @@ import re
 
 import numpy as np
 
-from losscheck._model import Ints
+from losscheck._core.model import Ints
 
 MANY_SHAPES = 200
 """Full floats and ids give nearly every line its own shape. Past this many, they are evened out."""

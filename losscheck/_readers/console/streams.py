@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from losscheck._model import Floats, Ints, Series
+from losscheck._core.model import Floats, Ints, Series
 from losscheck._names import TRAINING, VALIDATION, role_of, words
 from losscheck._readers.columns import Column
 from losscheck._readers.console.counts import UNNAMED

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from losscheck._errors import LogError, NotALogError
-from losscheck._files import File
-from losscheck._model import Log, Series
+from losscheck._core.errors import LogError, NotALogError
+from losscheck._core.model import Log, Series
+from losscheck._core.reading import Reading
 from losscheck._readers.format import Format
 from losscheck._readers.frameworks import facts_from_keys
 from losscheck._readers.mlflow.metric import metric
-from losscheck._reading import Reading
+from losscheck._storage.files import File
 
 if TYPE_CHECKING:
     from sqlite3 import Connection

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from losscheck._errors import LogError
-from losscheck._files import File
-from losscheck._model import Floats, Log, Note
+from losscheck._core.errors import LogError
+from losscheck._core.model import Floats, Log, Note
+from losscheck._core.reading import Reading
+from losscheck._core.words import count
 from losscheck._readers.format import Format
 from losscheck._readers.frameworks import facts_from_keys
 from losscheck._readers.mlflow.metric import metric
 from losscheck._readers.timeline import interleave
-from losscheck._reading import Reading
-from losscheck._words import count
+from losscheck._storage.files import File
 
 _NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
 # A data set's name and digest may follow the step.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from losscheck._model import Floats, Ints, Series
+from losscheck._core.model import Floats, Ints, Series
 
 
 def metric(name: str, order: Ints, milliseconds: Floats, value: Floats, step: Floats) -> Series:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from losscheck._files import File
-from losscheck._model import Log
+from losscheck._core.model import Log
+from losscheck._core.reading import Reading
 from losscheck._readers.damage import Damage
 from losscheck._readers.format import Format
 from losscheck._readers.tensorboard import framing
 from losscheck._readers.tensorboard.facts import facts_of
 from losscheck._readers.tensorboard.folders import combine
 from losscheck._readers.tensorboard.scalars import Scalars
-from losscheck._reading import Reading
+from losscheck._storage.files import File
 
 _VERSION_FIELD = b"\x1a\x0dbrain.Event:"
 _WALL_TIME_KEY = b"\x09"

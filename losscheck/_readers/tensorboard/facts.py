@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from losscheck._model import Facts
+from losscheck._core.model import Facts
 from losscheck._readers.arguments import facts_from_arguments, parse_value
 
 _TRAINER_ARGUMENTS = "args/text_summary"

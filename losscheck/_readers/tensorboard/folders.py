@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from losscheck._model import Floats, Log, Note, Series
+from losscheck._core.model import Floats, Log, Note, Series
 from losscheck._readers.timeline import interleave
 
 _TRAINING = re.compile(r"train(ing)?", re.IGNORECASE)

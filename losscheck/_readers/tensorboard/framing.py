@@ -16,7 +16,7 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from losscheck._model import Ints
+from losscheck._core.model import Ints
 from losscheck._readers.damage import Damage
 
 HEADER, FOOTER = 12, 4

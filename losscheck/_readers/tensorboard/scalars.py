@@ -14,7 +14,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from losscheck._model import Floats, Ints, Mark, Series
+from losscheck._core.model import Floats, Ints, Mark, Series
 from losscheck._readers.damage import Damage
 from losscheck._readers.protobuf import WireError, text
 from losscheck._readers.tensorboard.events import Event, Number, parse

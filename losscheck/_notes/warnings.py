@@ -7,11 +7,11 @@ from math import log, log1p, sqrt
 
 import numpy as np
 
-from losscheck._model import Note
-from losscheck._results import Event
+from losscheck._core.model import Note
+from losscheck._core.results import Event
+from losscheck._core.rolling import final_stretch, median_of_three, middle, quantile
+from losscheck._core.words import number
 from losscheck._rules.context import Context
-from losscheck._rules.rolling import final_stretch, median_of_three, middle, quantile
-from losscheck._words import number
 
 MIN_POINTS = 10
 """A trend in fewer points is chance."""

@@ -188,7 +188,7 @@ class Run:
     @cached_property
     def frame(self) -> pd.DataFrame:
         """One row for each logged value and mark. Built on first use, as a verdict does not need pandas."""
-        from losscheck._frame import to_frame
+        from losscheck._core.frame import to_frame
 
         return to_frame(self)[list(TABLE_COLUMNS)]
 

@@ -7,13 +7,13 @@ from math import log1p
 
 import numpy as np
 
-from losscheck._model import BARE_ROWS, Note
+from losscheck._core.model import BARE_ROWS, Note
+from losscheck._core.results import Event
+from losscheck._core.rolling import centred, final_stretch, middle
+from losscheck._core.words import count, number
 from losscheck._names import role_of
-from losscheck._results import Event
 from losscheck._rules.context import Context
 from losscheck._rules.rewards import reward_fall
-from losscheck._rules.rolling import centred, final_stretch, middle
-from losscheck._words import count, number
 
 LASTING_POINTS = 10
 """fp16 skips a few steps in a row, and a rounded loss repeats a few times."""

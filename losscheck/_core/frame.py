@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
-    from losscheck._model import Run
+    from losscheck._core.model import Run
 
 
 def to_frame(run: Run) -> pd.DataFrame:

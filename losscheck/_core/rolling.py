@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from losscheck._model import Floats, Ints, Mask
+from losscheck._core.model import Floats, Ints, Mask
 
 _WINDOWS_AT_ONCE = 1 << 20
 """In values. It bounds the copy that sorting needs."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from losscheck._model import Floats, Note, Run, StepKind
+from losscheck._core.model import Floats, Note, Run, StepKind
 
 Verdict = Literal["inconclusive", "healthy", "unstable", "failed"]
 EventKind = Literal[

@@ -12,8 +12,8 @@ from typing import BinaryIO
 
 import webencodings
 
-from losscheck._errors import LogError
-from losscheck._model import Note
+from losscheck._core.errors import LogError
+from losscheck._core.model import Note
 
 CHUNK_BYTES = 1 << 20
 """Large enough to spread numpy's overhead, small enough to stay in the processor's cache."""

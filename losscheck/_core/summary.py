@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from losscheck._model import Floats, Ints, Run
-from losscheck._results import Event, LossStats, Report, Summary
+from losscheck._core.model import Floats, Ints, Run
+from losscheck._core.results import Event, LossStats, Report, Summary
 
 SUMMARY_BUCKETS = 100
 """Two or three points each: enough for a sparkline or a small chart, and 3 kB a run."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from losscheck._model import Note
-from losscheck._results import Event
+from losscheck._core.model import Note
+from losscheck._core.results import Event
+from losscheck._notes.reassurances import REASSURANCES
+from losscheck._notes.stalls import find_stalls
+from losscheck._notes.warnings import WARNINGS
 from losscheck._rules.context import Context
-from losscheck._rules.notes.reassurances import REASSURANCES
-from losscheck._rules.notes.stalls import find_stalls
-from losscheck._rules.notes.warnings import WARNINGS
 
 
 def find_notes(context: Context, events: Sequence[Event]) -> list[Note]:

@@ -7,12 +7,12 @@ from math import log1p, sqrt
 
 import numpy as np
 
-from losscheck._model import Note
-from losscheck._results import Event
+from losscheck._core.model import Note
+from losscheck._core.results import Event
+from losscheck._core.rolling import middle
+from losscheck._core.words import count, number
 from losscheck._rules.context import Context
 from losscheck._rules.planned import epoch_starts, is_detector
-from losscheck._rules.rolling import middle
-from losscheck._words import count, number
 
 STAIR_DROP = 0.1
 STAIRS_TRIED = 10

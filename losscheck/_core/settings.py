@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
-ADVICE_FILE = Path(__file__).parent / "_diagnose" / "advice.toml"
+ADVICE_FILE = Path(__file__).parents[1] / "_diagnose" / "advice.toml"
 """It names the frameworks that advice can be given for."""
 SENSITIVITIES = {"low": 1.5, "normal": 1.0, "high": 0.6}
 """What each multiplies the bars by."""

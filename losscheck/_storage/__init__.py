@@ -1,0 +1,1 @@
+"""Local and remote files, as bytes and as text."""

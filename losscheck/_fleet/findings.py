@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from losscheck._core.model import counts_steps
 from losscheck._core.results import Event, Summary
-from losscheck._core.words import number, printable
+from losscheck._core.words import number, printable, step
 
 MIN_RUNS = 3
 """On each side of a comparison. Two runs that agree are an anecdote."""
@@ -136,7 +136,7 @@ def _shared_steps(runs: Sequence[Summary]) -> Iterator[str]:
             if causes <= {"bad_batch", "unknown"}
             else ""
         )
-        yield f"{count:,} runs spike at step {words.step(start)}{hint}."
+        yield f"{count:,} runs spike at step {step(start)}{hint}."
 
 
 def _log_poisson_tail(count: int, mean: float) -> float:

@@ -75,8 +75,8 @@ def scan(
 
 def show(result: Report | Scan) -> None:
     """Print a report or a scan, as the command line does."""
-    from losscheck._reports.scan_terminal import print_scan
-    from losscheck._reports.terminal import print_analysis
+    from losscheck._reports.terminal.analysis import print_analysis
+    from losscheck._reports.terminal.scan import print_scan
 
     if isinstance(result, Scan):
         print_scan(result)
@@ -86,7 +86,7 @@ def show(result: Report | Scan) -> None:
 
 def plot(report: Report) -> Figure:
     """The figure that `losscheck analyze --plot` saves."""
-    from losscheck._reports.figure import draw_figure
+    from losscheck._reports.figure.analysis import draw_figure
 
     return draw_figure([_report(report)], WINDOW_BEFORE, WINDOW_AFTER)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from losscheck._cli import COMMANDS, main
-from losscheck._reports.manual import manual_page
+from losscheck._reports.terminal.explain import manual_page
 
 DOCS = Path(__file__).parent.parent / "docs"
 REFERENCE = "## Reference\n"

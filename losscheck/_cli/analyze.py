@@ -62,12 +62,12 @@ def analyze(
     # Files come first, so that they are saved even where the reader of a pipe stops early.
     inputs = [*paths, *(path for run in runs for path in run.paths), *(log.path for log in skipped)]
     if plot is not None:
-        from losscheck._reports.figure import save_figure
+        from losscheck._reports.figure.analysis import save_figure
 
         with writing(plot, inputs) as draft:
             save_figure(reports, draft, before, after)
     if html is not None:
-        from losscheck._reports.html import analysis_html
+        from losscheck._reports.html.analysis import analysis_html
 
         with writing_text(html, inputs) as stream:
             stream.write(analysis_html(reports, skipped, before, after))
@@ -75,7 +75,7 @@ def analyze(
     # A window that the user has sized is printed whole.
     abridged = all(map(_is_default, ("before", "after")))
     if as_json:
-        from losscheck._reports.json_report import analysis_json
+        from losscheck._reports.data.json_report import analysis_json
 
         click.echo(analysis_json(reports, skipped, before, after))
     elif markdown:
@@ -83,7 +83,7 @@ def analyze(
 
         click.echo(analysis_markdown(reports, skipped, before, after, abridged).encode())
     else:
-        from losscheck._reports.terminal import print_analysis
+        from losscheck._reports.terminal.analysis import print_analysis
 
         print_analysis(reports, skipped, before, after, abridged)
     raise SystemExit(exit_status((report.verdict for report in reports), skipped, fail_on))

@@ -71,16 +71,16 @@ def backtest(
     result = weigh(grid, list(each_run(paths, replace(reading, needs_loss=False), work, **fleet)), verdicts)
 
     if as_json:
-        from losscheck._reports.backtest_json import backtest_json
+        from losscheck._reports.data.backtest_json import backtest_json
 
         click.echo(backtest_json(result))
     else:
-        from losscheck._reports.backtest_terminal import print_backtest
+        from losscheck._reports.terminal.backtest import print_backtest
 
         print_backtest(result)
 
     if plot is not None:
-        from losscheck._reports.backtest_figure import save_trade_off
+        from losscheck._reports.figure.backtest import save_trade_off
 
         read = [path for trial in result.trials for path in trial.paths] + [
             log.path for log in result.skipped

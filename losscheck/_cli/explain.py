@@ -5,7 +5,7 @@ from click.shell_completion import CompletionItem
 
 
 def _complete(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
-    from losscheck._reports.manual import topics
+    from losscheck._reports.terminal.explain import topics
 
     return [CompletionItem(name) for name in topics() if name.startswith(typed)]
 
@@ -21,6 +21,6 @@ def explain(name: str | None) -> None:
       losscheck explain spike
       losscheck explain masked_nan
     """
-    from losscheck._reports.manual import index_text, topic_text
+    from losscheck._reports.terminal.explain import index_text, topic_text
 
     click.echo(topic_text(name) if name else index_text(), nl=False)

@@ -47,7 +47,7 @@ def export(
     """
     from losscheck import _fleet, _loading
     from losscheck._core.results import Skipped
-    from losscheck._reports.csv_report import write_windows
+    from losscheck._reports.data.csv_report import write_windows
 
     work = partial(_windows, settings, before, after)
     if join:
@@ -69,7 +69,7 @@ def export(
 def _windows(settings: Settings, before: int, after: int, run: Run) -> tuple[tuple[str, ...], bytes]:
     """A run's paths, and its rows as packed text: a whole fleet's rows wait in memory for the last log."""
     from losscheck._analysis import analyze
-    from losscheck._reports.csv_report import window_rows, write_windows
+    from losscheck._reports.data.csv_report import window_rows, write_windows
 
     table = io.StringIO()
     write_windows(window_rows(analyze(run, settings), before, after), table)

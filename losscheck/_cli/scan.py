@@ -67,11 +67,11 @@ def scan(
     shown = replace(whole, runs=query.select(whole.runs))
 
     if as_json:
-        from losscheck._reports.json_report import scan_json
+        from losscheck._reports.data.json_report import scan_json
 
         click.echo(scan_json(shown))
     elif csv != "-":
-        from losscheck._reports.scan_terminal import print_scan
+        from losscheck._reports.terminal.scan import print_scan
 
         print_scan(shown)
     if len(shown.runs) < len(whole.runs):
@@ -85,12 +85,12 @@ def scan(
         *(log.path for log in whole.skipped),
     ]
     if csv is not None:
-        from losscheck._reports.csv_report import write_scan
+        from losscheck._reports.data.csv_report import write_scan
 
         with writing_text(csv, inputs) as stream:
             write_scan(shown, stream)
     if html is not None:
-        from losscheck._reports.scan_html import scan_html
+        from losscheck._reports.html.scan import scan_html
 
         with writing_text(html, inputs) as stream:
             stream.write(scan_html(shown))

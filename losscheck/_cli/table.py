@@ -23,7 +23,7 @@ def table(paths: tuple[str, ...], output: str | None, join: bool, reading: Readi
     """
     from losscheck._core.words import printable
     from losscheck._loading import load
-    from losscheck._reports.csv_report import write_table
+    from losscheck._reports.data.csv_report import write_table
 
     runs, skipped = load(paths, reading, join)
     for log in skipped:

@@ -84,7 +84,7 @@ def _follow(
     reading: Reading,
     settings: Settings,
 ) -> int:
-    from losscheck._reports.watch import print_closing, print_update
+    from losscheck._reports.terminal.watch import print_closing, print_update
     from losscheck._watch import Watch
 
     live = Watch(path, reading, settings, ignore_existing)

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from losscheck._core.results import Report, Skipped
 from losscheck._core.words import count, printable
-from losscheck._reports import wording
-from losscheck._reports.chart import Chart
-from losscheck._reports.excerpt import Excerpt
-from losscheck._reports.story import Depth, Entry, Story, tell_report
-from losscheck._reports.text_plot import TextPlot
+from losscheck._reports.view import wording
+from losscheck._reports.view.chart import Chart
+from losscheck._reports.view.excerpt import Excerpt
+from losscheck._reports.view.report import Depth, Entry, Story, tell_report
+from losscheck._reports.view.text_plot import TextPlot
 
 PLOT_WIDTH, PLOT_HEIGHT = 76, 8
 

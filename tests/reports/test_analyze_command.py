@@ -74,6 +74,6 @@ def test_a_wrong_call_gets_one_line_and_harms_nothing(log, monkeypatch, options,
 
 
 def test_a_text_report_loads_no_drawing_library():
-    code = "import sys, losscheck._reports.terminal; print(*sys.modules)"
+    code = "import sys, losscheck._reports.terminal.analysis; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"pandas", "matplotlib", "plotly", "jinja2", "pygments"} & set(loaded.split())

@@ -11,8 +11,8 @@ import pytest
 
 from losscheck._core.model import Mark, Series
 from losscheck._core.results import Event, Skipped
-from losscheck._reports import csv_report
-from losscheck._reports.json_report import analysis_json, scan_json
+from losscheck._reports.data import csv_report
+from losscheck._reports.data.json_report import analysis_json, scan_json
 from tests.helpers import ROOT, make_run
 from tests.reports import made
 

@@ -5,7 +5,7 @@ from markdown_it import MarkdownIt
 
 from losscheck._core.results import Skipped
 from losscheck._core.words import printable
-from losscheck._reports.figure import draw_figure, save_figure
+from losscheck._reports.figure.analysis import draw_figure, save_figure
 from losscheck._reports.markdown import analysis_markdown
 from tests.reports import made
 

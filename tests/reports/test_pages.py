@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from losscheck._core.words import printable
-from losscheck._reports.html import analysis_html
-from losscheck._reports.scan_html import scan_html
+from losscheck._reports.html.analysis import analysis_html
+from losscheck._reports.html.scan import scan_html
 from tests.reports import made
 
 FLAGS = (

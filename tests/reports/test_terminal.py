@@ -8,9 +8,9 @@ from rich.cells import cell_len
 from losscheck._core.model import Note
 from losscheck._core.results import Skipped
 from losscheck._core.summary import summarize
-from losscheck._reports.scan_terminal import print_scan
-from losscheck._reports.terminal import print_analysis
-from losscheck._reports.wording import headline
+from losscheck._reports.terminal.analysis import print_analysis
+from losscheck._reports.terminal.scan import print_scan
+from losscheck._reports.view.wording import headline
 from tests.helpers import decay, make_run
 from tests.reports import made
 

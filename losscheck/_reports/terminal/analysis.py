@@ -8,12 +8,12 @@ from rich.cells import cell_len
 
 from losscheck._core.results import Report, Skipped
 from losscheck._core.words import count
-from losscheck._reports import wording
-from losscheck._reports.chart import Chart
-from losscheck._reports.excerpt import Excerpt
-from losscheck._reports.screen import VERDICT_STYLES, Screen, shortened
-from losscheck._reports.story import Depth, Entry, Incident, Story, tell_report
-from losscheck._reports.text_plot import TextPlot
+from losscheck._reports.terminal.screen import VERDICT_STYLES, Screen, shortened
+from losscheck._reports.view import wording
+from losscheck._reports.view.chart import Chart
+from losscheck._reports.view.excerpt import Excerpt
+from losscheck._reports.view.report import Depth, Entry, Incident, Story, tell_report
+from losscheck._reports.view.text_plot import TextPlot
 
 QUIET_HEIGHT, EVENTFUL_HEIGHT = 5, 9
 """Rows of the plot: for a run with no event, which takes half a screen, and for one with."""

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from losscheck._core.results import Event, Summary
 from losscheck._core.summary import summarize
 from losscheck._core.words import count, named_step, number, step, unit
-from losscheck._reports import wording
-from losscheck._reports.screen import VERDICT_STYLES, Screen
+from losscheck._reports.terminal.screen import VERDICT_STYLES, Screen
+from losscheck._reports.view import wording
 from losscheck._watch import Update
 from losscheck._watch.tracker import Change, Tracker
 

@@ -15,11 +15,11 @@ from matplotlib.figure import Figure
 from losscheck._core.results import VERDICTS, Report
 from losscheck._core.summary import summarize
 from losscheck._core.words import printable
-from losscheck._reports import wording
-from losscheck._reports.axes import INK, MUTED, draw_close_up, draw_panel, label_steps, name_events
-from losscheck._reports.chart import COLOURS, Chart
-from losscheck._reports.screen import shortened
-from losscheck._reports.story import Depth, Story, tell_summary
+from losscheck._reports.figure.axes import INK, MUTED, draw_close_up, draw_panel, label_steps, name_events
+from losscheck._reports.terminal.screen import shortened
+from losscheck._reports.view import wording
+from losscheck._reports.view.chart import COLOURS, Chart
+from losscheck._reports.view.report import Depth, Story, tell_summary
 
 MAX_FULL_RUNS = 2
 """More runs than this are compared side by side, each as its loss alone."""

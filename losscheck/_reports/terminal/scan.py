@@ -9,10 +9,10 @@ from rich.cells import cell_len
 
 from losscheck._core.results import Scan, Summary
 from losscheck._core.words import number
-from losscheck._reports import wording
-from losscheck._reports.screen import VERDICT_STYLES, Screen, padded, shortened
-from losscheck._reports.sparkline import sparkline
-from losscheck._reports.terminal import add_skipped
+from losscheck._reports.terminal.analysis import add_skipped
+from losscheck._reports.terminal.screen import VERDICT_STYLES, Screen, padded, shortened
+from losscheck._reports.view import wording
+from losscheck._reports.view.sparkline import sparkline
 
 GAP = "  "
 MIN_SPARK, MAX_SPARK = 8, 24

@@ -12,9 +12,9 @@ from losscheck._core.model import Floats, Ints, Run, Series
 from losscheck._core.results import Event, Report
 from losscheck._core.summary import thin
 from losscheck._core.words import step
-from losscheck._reports.scale import Scale, close_scale, fit_scale, full_scale
-from losscheck._reports.timeline import Timeline
-from losscheck._reports.window import window_indices
+from losscheck._reports.view.scale import Scale, close_scale, fit_scale, full_scale
+from losscheck._reports.view.timeline import Timeline
+from losscheck._reports.view.window import window_indices
 
 BUCKETS = 2000
 """More than any drawing has pixels across."""

@@ -12,8 +12,8 @@ import numpy as np
 from losscheck._core.model import TABLE_COLUMNS, Floats, MarkKind, Mask, Run
 from losscheck._core.results import Report, Scan, Summary
 from losscheck._core.words import printable
-from losscheck._reports.window import COMPANIONS, whole, window_at, window_indices
-from losscheck._reports.wording import main_event
+from losscheck._reports.view.window import COMPANIONS, whole, window_at, window_indices
+from losscheck._reports.view.wording import main_event
 
 if TYPE_CHECKING:
     import pandas as pd

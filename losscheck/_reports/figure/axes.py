@@ -12,10 +12,10 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from losscheck._core.model import Floats
 from losscheck._core.words import number, printable, unit
-from losscheck._reports import wording
-from losscheck._reports.chart import COLOURS, Chart, Curve, Panel, Span
-from losscheck._reports.scale import Scale
-from losscheck._reports.screen import shortened
+from losscheck._reports.terminal.screen import shortened
+from losscheck._reports.view import wording
+from losscheck._reports.view.chart import COLOURS, Chart, Curve, Panel, Span
+from losscheck._reports.view.scale import Scale
 
 INK, MUTED = "#1f2328", "#59636e"
 MARGIN = 0.06

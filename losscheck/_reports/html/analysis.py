@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from losscheck._core.results import Report, Skipped
 from losscheck._core.words import printable, unit
-from losscheck._reports import wording
-from losscheck._reports.chart import Chart, Curve, Panel
-from losscheck._reports.json_report import Json
-from losscheck._reports.page import render, scale_json, steps_json, values_json
-from losscheck._reports.story import Depth, Story, tell_report
+from losscheck._reports.data.json_report import Json
+from losscheck._reports.html.page import render, scale_json, steps_json, values_json
+from losscheck._reports.view import wording
+from losscheck._reports.view.chart import Chart, Curve, Panel
+from losscheck._reports.view.report import Depth, Story, tell_report
 
 DEPTH = Depth(told=30, listed=200)
 MAX_SHADED = 300

@@ -13,10 +13,10 @@ from plotly.offline import get_plotlyjs
 from losscheck._core.model import Floats
 from losscheck._core.version import __version__
 from losscheck._core.words import count, printable
-from losscheck._reports.chart import COLOURS
-from losscheck._reports.json_report import Json, strict
-from losscheck._reports.scale import Scale
-from losscheck._reports.window import whole
+from losscheck._reports.data.json_report import Json, strict
+from losscheck._reports.view.chart import COLOURS
+from losscheck._reports.view.scale import Scale
+from losscheck._reports.view.window import whole
 
 
 def render(template: str, **context: Any) -> str:

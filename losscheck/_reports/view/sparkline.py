@@ -6,7 +6,7 @@ import numpy as np
 
 from losscheck._core.model import Floats
 from losscheck._core.results import Summary
-from losscheck._reports.scale import Scale, fit_scale
+from losscheck._reports.view.scale import Scale, fit_scale
 
 _BLOCKS, _ASCII_BLOCKS = "▁▂▃▄▅▆▇█", "_.-~=+*#"
 

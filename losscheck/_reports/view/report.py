@@ -10,8 +10,8 @@ from losscheck._core.model import Note
 from losscheck._core.results import Event, Report, Summary, Verdict
 from losscheck._core.summary import summarize
 from losscheck._core.words import capital, count, listing, named_step, number, step, unit
-from losscheck._reports import wording
-from losscheck._reports.excerpt import Excerpt, excerpt
+from losscheck._reports.view import wording
+from losscheck._reports.view.excerpt import Excerpt, excerpt
 
 NOTE_LABELS = {"warning": "Warning", "info": "Note", "reassurance": "Normal"}
 """In the order in which they are shown."""

@@ -14,8 +14,8 @@ from losscheck._backtest.trial import Trial
 from losscheck._core.words import count, listing, number, step
 from losscheck._guards.guard import Firing
 from losscheck._guards.line import when
-from losscheck._reports.screen import VERDICT_STYLES, Screen
-from losscheck._reports.terminal import add_skipped
+from losscheck._reports.terminal.analysis import add_skipped
+from losscheck._reports.terminal.screen import VERDICT_STYLES, Screen
 
 LABEL_WIDTH = 13
 SHOWN_RUNS = 10

@@ -10,8 +10,8 @@ import numpy as np
 from losscheck._core.model import Ints, Run
 from losscheck._core.results import Event
 from losscheck._core.words import step, unit
-from losscheck._reports.window import Phase, window_at, window_indices
-from losscheck._reports.wording import precise
+from losscheck._reports.view.window import Phase, window_at, window_indices
+from losscheck._reports.view.wording import precise
 
 ABRIDGED_BEFORE, ABRIDGED_AFTER = 5, 2
 ONSET_POINTS = 3

@@ -8,8 +8,8 @@ from losscheck._backtest import Backtest
 from losscheck._backtest.score import CONFIDENCE, Score, false_stop_bound
 from losscheck._backtest.trial import Outcome, Trial
 from losscheck._guards.guard import Firing
-from losscheck._reports.json_report import SCHEMA_VERSION, Json, dumped, strict
-from losscheck._reports.window import whole
+from losscheck._reports.data.json_report import SCHEMA_VERSION, Json, dumped, strict
+from losscheck._reports.view.window import whole
 
 
 def backtest_json(backtest: Backtest) -> str:

@@ -10,8 +10,8 @@ import numpy as np
 
 from losscheck._core.model import Floats, Ints
 from losscheck._core.words import number, printable, unit
-from losscheck._reports.chart import Chart, Panel, Span
-from losscheck._reports.scale import Scale
+from losscheck._reports.view.chart import Chart, Panel, Span
+from losscheck._reports.view.scale import Scale
 
 Piece = tuple[str, str]
 """Text, and the name of its rich style."""

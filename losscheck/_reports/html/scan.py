@@ -6,13 +6,13 @@ import math
 
 from losscheck._core.results import VERDICTS, Scan, Summary
 from losscheck._core.words import number, printable, step, unit
-from losscheck._reports import wording
-from losscheck._reports.chart import COLOURS, event_colour
-from losscheck._reports.json_report import Json
-from losscheck._reports.page import render, scale_json, steps_json, values_json
-from losscheck._reports.scale import Scale
-from losscheck._reports.sparkline import peaks, summary_scale
-from losscheck._reports.story import Depth, tell_summary
+from losscheck._reports.data.json_report import Json
+from losscheck._reports.html.page import render, scale_json, steps_json, values_json
+from losscheck._reports.view import wording
+from losscheck._reports.view.chart import COLOURS, event_colour
+from losscheck._reports.view.report import Depth, tell_summary
+from losscheck._reports.view.scale import Scale
+from losscheck._reports.view.sparkline import peaks, summary_scale
 
 DEPTH = Depth(told=3, listed=10)
 SPARK_COLUMNS, SPARK_HEIGHT = 60, 20

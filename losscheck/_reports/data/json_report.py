@@ -10,7 +10,7 @@ from typing import Any
 from losscheck._core.model import Run
 from losscheck._core.results import Event, Report, Scan, Skipped, Summary
 from losscheck._core.summary import summarize
-from losscheck._reports.window import whole, window_at, window_indices
+from losscheck._reports.view.window import whole, window_at, window_indices
 
 SCHEMA_VERSION = 1
 MAX_INDENTED_CHARS = 1 << 20

@@ -1,0 +1,1 @@
+"""Formats that programs read, a module for each."""

@@ -24,8 +24,8 @@ from losscheck._core.errors import LogError
 from losscheck._core.model import Run
 from losscheck._core.reading import Reading
 from losscheck._core.settings import Settings
+from losscheck._live.tracker import Tracker
 from losscheck._loading import load
-from losscheck._watch.tracker import Tracker
 
 Case = dict[str, Any]
 

@@ -35,7 +35,7 @@ class Backtest:
         return list(dict.fromkeys(filter(None, (guard.warning() for guard in self.grid.guards))))
 
 
-def weigh(grid: Grid, results: Sequence[Trial | Skipped], labels: Sequence[Label]) -> Backtest:
+def score_trials(grid: Grid, results: Sequence[Trial | Skipped], labels: Sequence[Label]) -> Backtest:
     trials = [result for result in results if isinstance(result, Trial)]
     skipped = [result for result in results if isinstance(result, Skipped)]
     trials, unmatched = apply_labels(trials, labels) if labels else (trials, [])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from losscheck._backtest.trial import Outcome, Trial
+from losscheck._backtest.trial import GuardResult, Trial
 from losscheck._guards.guard import Guard
 
 CONFIDENCE = 0.95
@@ -17,7 +17,7 @@ class Score:
     """One setting, with its first firing in a run taken as a stop."""
 
     guard: Guard
-    outcomes: tuple[tuple[Trial, Outcome], ...]
+    outcomes: tuple[tuple[Trial, GuardResult], ...]
     """For the runs that the guard applies to."""
     caught: int
     missed: int
@@ -52,11 +52,11 @@ def score(guard: Guard, position: int, trials: Sequence[Trial]) -> Score:
 def recommend(scores: Sequence[Score]) -> Score | None:
     """The setting that saves most with no false stop. Of equals, the one that fires least is the safest."""
 
-    def merit(score: Score) -> tuple[float, int, int]:
+    def rank(score: Score) -> tuple[float, int, int]:
         return score.steps_saved, score.caught, -sum(outcome.firings for _, outcome in score.outcomes)
 
     safe = [score for score in scores if score.caught and score.good_runs and not score.false_stops]
-    return max(safe, key=merit, default=None)
+    return max(safe, key=rank, default=None)
 
 
 def false_stop_bound(good_runs: int) -> float:

@@ -21,7 +21,7 @@ LISTED_FIRES = 20_000
 
 
 @dataclass(frozen=True)
-class Outcome:
+class GuardResult:
     """One setting on one run."""
 
     caveat: str | None
@@ -47,9 +47,9 @@ class Trial:
     """Trained in all, those replayed after a resume included."""
     steps_to_failure: float | None = None
     labelled_step: float | None = None
-    outcomes: tuple[Outcome, ...] = ()
+    outcomes: tuple[GuardResult, ...] = ()
 
-    def delay(self, outcome: Outcome) -> float | None:
+    def delay(self, outcome: GuardResult) -> float | None:
         """From the start of the failure to the first firing. Negative where the guard fired earlier."""
         if outcome.first is None or self.truth != "failed":
             return None
@@ -83,7 +83,7 @@ def try_run(run: Run, guards: Sequence[Guard], settings: Settings, list_fires: b
     )
 
 
-def _outcome(replay: Replay, elapsed: Floats, listed: int) -> Outcome:
+def _outcome(replay: Replay, elapsed: Floats, listed: int) -> GuardResult:
     fires = sorted(
         (index, float(replay.series.step[index]), kind)
         for kind, indices in replay.fires.items()
@@ -91,4 +91,4 @@ def _outcome(replay: Replay, elapsed: Floats, listed: int) -> Outcome:
     )
     steps_run = float(elapsed[replay.first.index if replay.first else -1])
     firings = sum(map(len, replay.fires.values()))
-    return Outcome(replay.caveat, replay.first, steps_run, firings, tuple(fires[:listed]))
+    return GuardResult(replay.caveat, replay.first, steps_run, firings, tuple(fires[:listed]))

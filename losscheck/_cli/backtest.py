@@ -58,7 +58,7 @@ def backtest(
       losscheck backtest sweeps/ --guard nan --labels verdicts.csv
     """
 
-    from losscheck._backtest import weigh
+    from losscheck._backtest import score_trials
     from losscheck._backtest.grid import parse_grid
     from losscheck._backtest.labels import read_labels
     from losscheck._backtest.trial import try_run
@@ -68,7 +68,9 @@ def backtest(
     settings = load_settings(config, grid.others, sensitivity)
     verdicts = [] if labels is None else read_labels(labels)
     work = partial(try_run, guards=grid.guards, settings=settings, list_fires=as_json)
-    result = weigh(grid, list(each_run(paths, replace(reading, needs_loss=False), work, **fleet)), verdicts)
+    result = score_trials(
+        grid, list(each_run(paths, replace(reading, needs_loss=False), work, **fleet)), verdicts
+    )
 
     if as_json:
         from losscheck._reports.data.backtest_json import backtest_json

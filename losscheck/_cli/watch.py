@@ -84,8 +84,8 @@ def _follow(
     reading: Reading,
     settings: Settings,
 ) -> int:
+    from losscheck._live.watch import Watch
     from losscheck._reports.terminal.watch import print_closing, print_update
-    from losscheck._watch import Watch
 
     live = Watch(path, reading, settings, ignore_existing)
     trackers, said = live.trackers.values(), set()

@@ -3,9 +3,9 @@
 from losscheck._guards.guard import Guard
 from losscheck._guards.kill_loss_spike import KillLossSpike
 from losscheck._guards.kl_early_stop import KlEarlyStop
-from losscheck._guards.line import guard_line
 from losscheck._guards.nan import NanHook
 from losscheck._guards.negative_kl import NegativeKl
+from losscheck._guards.sentence import guard_line
 from losscheck._guards.sigma import Sigma
 
 __all__ = ["GUARDS", "guard_line"]

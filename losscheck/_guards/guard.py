@@ -40,7 +40,7 @@ class Replay:
     first: Firing | None
     caveat: str | None
     """Why the replay is approximate. None where it is exact."""
-    blind: str | None = None
+    why_inactive: str | None = None
     """Why the guard could hardly have fired, whatever the run did."""
 
 

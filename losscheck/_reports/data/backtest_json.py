@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from losscheck._backtest import Backtest
 from losscheck._backtest.score import CONFIDENCE, Score, false_stop_bound
-from losscheck._backtest.trial import Outcome, Trial
+from losscheck._backtest.trial import GuardResult, Trial
 from losscheck._guards.guard import Firing
 from losscheck._reports.data.json_report import SCHEMA_VERSION, Json, dumped, strict
 from losscheck._reports.view.window import whole
@@ -47,7 +47,7 @@ def _setting(backtest: Backtest, position: int, score: Score) -> Json:
 
 
 def _run(trial: Trial, position: int) -> Json:
-    outcome = trial.outcomes[position] if trial.outcomes else Outcome(None, None, 0, 0, ())
+    outcome = trial.outcomes[position] if trial.outcomes else GuardResult(None, None, 0, 0, ())
     return {
         "name": trial.name,
         "truth": trial.truth,

@@ -13,7 +13,7 @@ from losscheck._backtest.score import CONFIDENCE, Score, false_stop_bound
 from losscheck._backtest.trial import Trial
 from losscheck._core.words import count, listing, number, step
 from losscheck._guards.guard import Firing
-from losscheck._guards.line import when
+from losscheck._guards.sentence import when
 from losscheck._reports.terminal.analysis import add_skipped
 from losscheck._reports.terminal.screen import VERDICT_STYLES, Screen
 

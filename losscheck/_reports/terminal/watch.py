@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from losscheck._core.results import Event, Summary
 from losscheck._core.summary import summarize
 from losscheck._core.words import count, named_step, number, step, unit
+from losscheck._live.tracker import Change, Tracker
+from losscheck._live.watch import Update
 from losscheck._reports.terminal.screen import VERDICT_STYLES, Screen
 from losscheck._reports.view import wording
-from losscheck._watch import Update
-from losscheck._watch.tracker import Change, Tracker
 
 LABEL_WIDTH = 11
 _STYLES = {**VERDICT_STYLES, "open": "yellow", "recovered": "green"}

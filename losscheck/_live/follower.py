@@ -58,7 +58,7 @@ class Follower:
         self.skipped: list[Skipped] = []
         """What could not be read at the last look. In a growing log, that can be a passing state."""
 
-    def look(self) -> list[Group]:
+    def changed_groups(self) -> list[Group]:
         """The groups of files that have changed since the last look."""
         if self._path == "-" or (os.path.exists(self._path) and Disk().kind(self._path) == "stream"):
             raise LosscheckError(

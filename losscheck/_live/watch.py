@@ -1,4 +1,4 @@
-"""Follows a live run, with the same analysis that judges a finished one."""
+"""Polls a growing log, analyzes it whenever it has changed, and gives what is new."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from losscheck._core.model import Run
 from losscheck._core.reading import Reading
 from losscheck._core.results import Report
 from losscheck._core.settings import Settings
-from losscheck._watch.follow import Follower
-from losscheck._watch.tracker import Change, Tracker
+from losscheck._live.follower import Follower
+from losscheck._live.tracker import Change, Tracker
 
-REST_PER_READ = 10
-"""Rest this many times as long as a read took, so that a huge, busy log costs under a tenth of a core."""
-REST_PER_LOOK = 200
+SLEEP_PER_READ = 10
+"""Sleep this many times as long as a read took, so that a huge, busy log costs under a tenth of a core."""
+SLEEP_PER_LISTING = 200
 """The same for listing the files, which is all that happens while the log is idle."""
 
 
@@ -36,20 +36,20 @@ class Watch:
         self.trackers: dict[str, Tracker] = {}
         self._settings = settings
         self._ignore_existing = ignore_existing
-        self._rest = 0.0
+        self._least_sleep = 0.0
         self._changed_at = time.monotonic()
 
     def poll(self) -> list[Update]:
         """Looks at the log once."""
         began = time.thread_time()
-        groups = self.follower.look()
-        looked = time.thread_time()
+        groups = self.follower.changed_groups()
+        listed = time.thread_time()
         was_read = bool(self.trackers)
         updates = list(self._updates(self.follower.read(groups))) if groups else []
         self._ignore_existing = False
         # The first read pays for imports, so it says little about the next.
-        self._rest = REST_PER_LOOK * (looked - began) + was_read * REST_PER_READ * (
-            time.thread_time() - looked
+        self._least_sleep = SLEEP_PER_LISTING * (listed - began) + was_read * SLEEP_PER_READ * (
+            time.thread_time() - listed
         )
         if groups:
             self._changed_at = time.monotonic()
@@ -62,7 +62,7 @@ class Watch:
             left = self._changed_at + idle_timeout - time.monotonic()
             if left <= 0:
                 return
-            time.sleep(min(max(interval, self._rest), left))
+            time.sleep(min(max(interval, self._least_sleep), left))
 
     def _updates(self, runs: dict[str, Run]) -> Iterator[Update]:
         for name, run in runs.items():

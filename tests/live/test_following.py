@@ -8,7 +8,7 @@ import pytest
 
 from losscheck._core.reading import Reading
 from losscheck._core.settings import Settings
-from losscheck._watch import Watch
+from losscheck._live.watch import Watch
 from tests.helpers import decay
 
 NAN = float("nan")
@@ -58,7 +58,7 @@ def test_a_spike_is_told_once_and_again_when_it_is_over(log):
     assert feed(log, loss) == ["open", "recovered"]
 
 
-def test_a_divergence_is_told_once_and_again_when_it_is_settled(log):
+def test_a_divergence_is_told_once_and_again_when_it_is_confirmed(log):
     loss = decay(600)
     loss[300:] += 5
     assert feed(log, loss, piece=10) == ["open", "failed"]

@@ -1,4 +1,4 @@
-"""From one analysis after another to what is new: each event once, and again when its fate is known."""
+"""Compares each analysis of a live run with the last, to report an event once and again when it ends."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Literal
 
 from losscheck._core.model import Run
 from losscheck._core.results import Event, Report, Verdict
-from losscheck._watch.settle import is_settled
+from losscheck._live.patience import is_confirmed
 
 State = Literal["open", "recovered", "failed", "withdrawn"]
 """An open event may still go either way. A withdrawn one turned out to be within the run's noise."""
@@ -25,18 +25,18 @@ class Change:
 
 
 @dataclass(eq=False)
-class _Told:
+class _Reported:
     """An event that has been reported. With more of the log, its kind and its ends can shift."""
 
     event: Event
     states: set[State] = field(default_factory=set)
 
     def is_same(self, event: Event) -> bool:
-        told = self.event
+        reported = self.event
         return (
-            (told.segment, _family(told)) == (event.segment, _family(event))
-            and told.start_step <= event.end_step
-            and event.start_step <= told.end_step
+            (reported.segment, _family(reported)) == (event.segment, _family(event))
+            and reported.start_step <= event.end_step
+            and event.start_step <= reported.end_step
         )
 
 
@@ -48,7 +48,7 @@ class Tracker:
         self.verdict: Verdict = "healthy"
         """What is beyond doubt. An open event does not count."""
         self.open: list[Event] = []
-        self._told: list[_Told] = []
+        self._reported: list[_Reported] = []
         self._ignored_points = len(report.run.loss) if ignore_existing else 0
 
     def is_ahead_of(self, run: Run) -> bool:
@@ -66,18 +66,18 @@ class Tracker:
     def update(self, report: Report) -> list[Change]:
         self.report = report
         states = list(self._states(report))
-        self.open = [told.event for told, state in states if state == "open"]
+        self.open = [reported.event for reported, state in states if state == "open"]
         found = {state for _, state in states}
         self.verdict = "failed" if "failed" in found else "unstable" if "recovered" in found else "healthy"
         changes = []
-        for told, state in states:
+        for reported, state in states:
             # An event on the edge of a threshold comes and goes. It is reported once in each state.
-            if state not in told.states and (state != "open" or not told.states):
-                told.states.add(state)
-                changes.append(Change(told.event, state))
+            if state not in reported.states and (state != "open" or not reported.states):
+                reported.states.add(state)
+                changes.append(Change(reported.event, state))
         return changes
 
-    def _states(self, report: Report) -> Iterator[tuple[_Told, State]]:
+    def _states(self, report: Report) -> Iterator[tuple[_Reported, State]]:
         run = report.run
         if len(run.loss) <= self._ignored_points:
             return
@@ -85,23 +85,26 @@ class Tracker:
         events = [
             event for event in report.events if run.series[event.metric].order[event.end_index] >= since
         ]
-        unseen = dict.fromkeys(self._told)
+        unseen = dict.fromkeys(self._reported)
         present = []
         for event in events:
-            told = next((told for told in unseen if told.is_same(event)), None)
-            if told is None:
-                self._told.append(told := _Told(event))
-            unseen.pop(told, None)
-            told.event = event
-            present.append(told)
-        for told in unseen:
-            if told.states == {"open"} and not any(told.is_same(event) for event in report.events):
-                yield told, "withdrawn"
-        for told in present:
-            if told.event.recovered:
-                yield told, "recovered"
+            reported = next((reported for reported in unseen if reported.is_same(event)), None)
+            if reported is None:
+                self._reported.append(reported := _Reported(event))
+            unseen.pop(reported, None)
+            reported.event = event
+            present.append(reported)
+        for reported in unseen:
+            if reported.states == {"open"} and not any(reported.is_same(event) for event in report.events):
+                yield reported, "withdrawn"
+        for reported in present:
+            if reported.event.recovered:
+                yield reported, "recovered"
             else:
-                yield told, "failed" if is_settled(run, told.event, report.events, since) else "open"
+                yield (
+                    reported,
+                    "failed" if is_confirmed(run, reported.event, report.events, since) else "open",
+                )
 
 
 def _family(event: Event) -> str:

@@ -56,7 +56,7 @@ def test_what_cannot_be_watched_is_one_line(arguments, words):
 
 
 def test_a_crash_does_not_look_like_a_failed_run(tmp_path, monkeypatch):
-    monkeypatch.setattr("losscheck._watch.analyze", lambda *_: 1 / 0)
+    monkeypatch.setattr("losscheck._live.watch.analyze", lambda *_: 1 / 0)
     assert once(write(tmp_path / "log.csv", decay()), "--fail-on", "failed").exit_code == 2
 
 

@@ -1,4 +1,4 @@
-"""When a failure is beyond doubt.
+"""How long an event must last before a live run counts as failed.
 
 An analysis calls every event that reaches the end of the log unrecovered. In a live log the end is only the
 present, and each spike begins that way. Stopping a sound job costs more than letting a dead one run a little
@@ -34,15 +34,15 @@ MILD_SHARE = 0.5
 """The same for a lesser rise, which may be a hump that follows the learning rate."""
 BLOW_UP_RATIO = 100
 """Sound losses climb tenfold in warm-up. Neither that nor a slow fall excuses a loss this far up."""
-WAY_BACK = 0.15
-"""A loss that sheds this share of its excess in a third of the event's age will be back in two more ages."""
+RECOVERY_SHARE = 0.15
+"""A loss that loses this share of its excess within a third of the event so far is still recovering."""
 PRECEDENT = 2
 """An event must last this many times as long as any like it that the run has come back from."""
 
 _DEAD = ("nan", "zero_loss")
 
 
-def is_settled(run: Run, event: Event, events: Sequence[Event], since: int) -> bool:
+def is_confirmed(run: Run, event: Event, events: Sequence[Event], since: int) -> bool:
     """Only what was logged from the order `since` counts, and only after the last resume."""
     series = run.series[event.metric]
     since = max(since, *run.resumes[-1:], int(series.order[event.start_index]))
@@ -53,15 +53,19 @@ def is_settled(run: Run, event: Event, events: Sequence[Event], since: int) -> b
     if event.kind == "nan" and np.isfinite(event.peak):  # The loss has vanished beside a NaN gradient norm.
         series = run.get("grad_norm") or series
     lasted = _from(series, since)
-    alike = (past for past in events if _healed(run, past) and (past.kind in _DEAD) == (event.kind in _DEAD))
+    alike = (
+        past
+        for past in events
+        if _recovered_unaided(run, past) and (past.kind in _DEAD) == (event.kind in _DEAD)
+    )
     precedent = PRECEDENT * max((past.end_index - past.start_index + 1 for past in alike), default=0)
     if event.kind in _DEAD:
         steps = DEAD_STEPS_AT_START if event.baseline is None else DEAD_STEPS
-        return _has_lasted(run, _dead_end(lasted), max(DEAD_POINTS, precedent), steps)
+        return _has_lasted(run, _trailing_dead_points(lasted), max(DEAD_POINTS, precedent), steps)
     return _stays_up(run, event, lasted.take(np.isfinite(lasted.value)), max(RISEN_POINTS, precedent))
 
 
-def _healed(run: Run, event: Event) -> bool:
+def _recovered_unaided(run: Run, event: Event) -> bool:
     """An event that a resume ended is no precedent for coming back unaided."""
     return event.recovered and not is_resumed_after(run, run.series[event.metric], event.end_index)
 
@@ -74,7 +78,7 @@ def _stays_up(run: Run, event: Event, lasted: Series, points: int) -> bool:
     _, before, now = (abs(np.median(third) - baseline) for third in np.array_split(lasted.value, 3))
     ratio = 1 + now / abs(baseline)
     if ratio < BLOW_UP_RATIO:
-        if now < (1 - WAY_BACK) * before:
+        if now < (1 - RECOVERY_SHARE) * before:
             return False
         if rate := run.get("learning_rate"):  # Its peak is the end of the warm-up.
             lasted = _from(lasted, int(rate.order[np.nan_to_num(rate.value).argmax()]))
@@ -97,6 +101,6 @@ def _from(series: Series, order: int) -> Series:
     return series.take(slice(int(np.searchsorted(series.order, order)), None))
 
 
-def _dead_end(series: Series) -> Series:
+def _trailing_dead_points(series: Series) -> Series:
     alive = np.flatnonzero(np.isfinite(series.value) & (series.value != 0))
     return series.take(slice(alive[-1] + 1 if len(alive) else 0, None))

@@ -18,12 +18,12 @@ def guard_line(run: Run, events: Sequence[Event]) -> str | None:
     if not events:
         return None
     lasting = [event for event in events if not event.recovered]
-    suspects = lasting or [max(events, key=lambda event: event.severity)]
-    if suspects[0].kind == "zero_loss":
+    worst = lasting or [max(events, key=lambda event: event.severity)]
+    if worst[0].kind == "zero_loss":
         return "A stop on NaN must test the loss before it is logged: the logged 0.0 would not have fired it."
     lines = []
     # A rise that runs into NaN has two fitting guards. The first that fires is the one worth naming.
-    for guard in dict.fromkeys(_fitting(event) for event in suspects):
+    for guard in dict.fromkeys(_guard_for(event) for event in worst):
         try:
             replay = guard.replay(run)
         except NotApplicableError as reason:
@@ -31,7 +31,7 @@ def guard_line(run: Run, events: Sequence[Event]) -> str | None:
             continue
         if replay.first:
             return _fired(guard, replay, replay.first, run.step_kind)
-        lines.append(_silent(guard, replay))
+        lines.append(_not_fired(guard, replay))
     return lines[0]
 
 
@@ -42,7 +42,7 @@ def when(firing: Firing, step_kind: str) -> str:
     return f"steps {words.step(firing.earliest_step)}–{words.step(firing.step)}"
 
 
-def _fitting(event: Event) -> Guard:
+def _guard_for(event: Event) -> Guard:
     if event.kind == "kl_spike":
         return NegativeKl() if event.peak < 0 else KlEarlyStop()
     return NanHook() if event.kind in ("nan", "zero_loss", "scale_collapse") else KillLossSpike()
@@ -58,7 +58,7 @@ def _fired(guard: Guard, replay: Replay, first: Firing, step_kind: str) -> str:
     return line + (" (approximate)." if replay.caveat else ".")
 
 
-def _silent(guard: Guard, replay: Replay) -> str:
+def _not_fired(guard: Guard, replay: Replay) -> str:
     verb = "is not seen to fire" if replay.caveat else "would not have fired"
-    why = f": {replay.blind}" if replay.blind else ""
+    why = f": {replay.why_inactive}" if replay.why_inactive else ""
     return f"{_subject(guard)} {verb}{why}" + (f" (approximate: {replay.caveat})." if replay.caveat else ".")

@@ -7,7 +7,7 @@ import pytest
 
 from losscheck._core.model import Mark, Series
 from losscheck._core.results import Event
-from losscheck._watch.settle import is_settled
+from losscheck._live.patience import is_confirmed
 from tests.helpers import make_run
 
 NAN = float("nan")
@@ -21,10 +21,10 @@ def event(kind, start, end, recovered=False, **fields):
     return replace(found, **fields)
 
 
-def settled(tail, kind="divergence", sound=400, every=1, past=(), **fields):
+def confirmed(tail, kind="divergence", sound=400, every=1, past=(), **fields):
     loss = [*[2.0] * sound, *tail]
     run = make_run(loss, np.arange(1, len(loss) + 1) * every, **fields)
-    return is_settled(run, event(kind, sound, len(loss) - 1, baseline=2 if sound else None), past, 0)
+    return is_confirmed(run, event(kind, sound, len(loss) - 1, baseline=2 if sound else None), past, 0)
 
 
 def warming_up(steps, total):
@@ -59,15 +59,15 @@ WAITS = {
 
 @pytest.mark.parametrize(("waiting", "change"), WAITS.values(), ids=WAITS)
 def test_reasons_to_wait(waiting, change):
-    assert not settled(**waiting)
-    assert settled(**waiting | change)
+    assert not confirmed(**waiting)
+    assert confirmed(**waiting | change)
 
 
-def test_a_fatal_message_settles_at_once_unless_the_run_has_resumed():
+def test_a_fatal_message_confirms_at_once_unless_the_run_has_resumed():
     run = make_run([2] * 10, marks=(Mark("fatal", 5, "nan", "NaN loss during training."),))
     said = event("nan", 5, 9, message="NaN loss during training.")
-    assert is_settled(run, said, [], 0)
-    assert not is_settled(replace(run, resumes=(8,)), said, [], 0)
+    assert is_confirmed(run, said, [], 0)
+    assert not is_confirmed(replace(run, resumes=(8,)), said, [], 0)
 
 
 @pytest.mark.parametrize(("steps", "expected"), [(4, False), (12, True)])
@@ -75,4 +75,4 @@ def test_a_vanished_loss_is_judged_by_the_gradient_norm(steps, expected):
     run, order = make_run([2] * 10), np.arange(10 + steps)
     norm = Series("norm", order, order + 1.0, np.where(order < 10, 1, NAN))
     run = replace(run, series={**run.series, "norm": norm}, roles={**run.roles, "grad_norm": "norm"})
-    assert is_settled(run, event("nan", 9, 9, peak=2), [], 0) is expected
+    assert is_confirmed(run, event("nan", 9, 9, peak=2), [], 0) is expected

@@ -15,84 +15,81 @@ from losscheck._diagnose import unknown
 from losscheck._diagnose.advice import advise
 from losscheck._diagnose.causes import CAUSES
 from losscheck._diagnose.causes.numerics import MASKED_NAN
-from losscheck._diagnose.causes.resume import weights_alone
-from losscheck._diagnose.checkpoints import Saved, last_safe, saved_of, spoilt
-from losscheck._diagnose.scene import Scene, Training, is_brief_spike, position, quote
+from losscheck._diagnose.causes.resume import weights_only_load
+from losscheck._diagnose.context import EventContext, RunContext, is_brief_spike, position, quote
+from losscheck._diagnose.rollback import SavePoint, last_safe, save_points, spoilt
 from losscheck._diagnose.signs import Sign, Signs
 
 
 def diagnose(run: Run, events: Sequence[Event], settings: Settings) -> tuple[list[Event], list[Note]]:
-    training = Training(run, events, settings)
-    saved = saved_of(run) if events else []
+    shared = RunContext(run, events, settings)
+    saved = save_points(run) if events else []
     explained: list[Event] = []
     damaged: list[tuple[int, int]] = []
     for event in events:
         since = run.series[explained[-1].metric].order[explained[-1].end_index] if explained else -1
-        scene = Scene(training, event, int(since))
+        context = EventContext(shared, event, int(since))
         if explained and _follows_from(explained[-1], event):
-            explained.append(_as_consequence(scene, explained[-1]))
+            explained.append(_as_consequence(context, explained[-1]))
         else:
-            explained.append(_explain(scene, saved, damaged))
-    return explained, _warnings(training)
+            explained.append(_explain(context, saved, damaged))
+    return explained, _warnings(shared)
 
 
-def _explain(scene: Scene, saved: list[Saved], damaged: list[tuple[int, int]]) -> Event:
+def _explain(context: EventContext, saved: list[SavePoint], damaged: list[tuple[int, int]]) -> Event:
     """Adds the event's stretch of the loss to `damaged`."""
-    event, signs = scene.event, Signs.of(scene)
-    shown = ((cause.name, cause.shown_by(scene, signs)) for cause in CAUSES)
-    cause, evidence = next(((name, evidence) for name, evidence in shown if evidence), ("unknown", []))
-    remaining = unknown.candidates(scene, signs) if cause == "unknown" else ()
-    warning = signs.first(scene)
-    first_bad, last_bad = _damage(scene, warning)
+    event, signs = context.event, Signs.of(context)
+    shown = ((cause, cause.shown_by(context, signs)) for cause in CAUSES)
+    cause, evidence = next((found for found in shown if found[1]), (None, []))
+    remaining = () if cause else unknown.candidates(context, signs)
+    warning = signs.first(context)
+    first_bad, last_bad = _damage(context, warning)
     rollback = last_safe(saved, first_bad, damaged)
-    is_harmless = cause in ("isolated_inf", "kl_estimator_outlier")
+    is_harmless = cause and cause.is_harmless
     damaged += [] if is_harmless else [(first_bad, last_bad)]
-    suspects_data = cause in ("bad_batch", "isolated_inf") or (
-        "bad_batch" in remaining and is_brief_spike(event)
-    )
+    suspects_data = cause.blames_data if cause else "bad_batch" in remaining and is_brief_spike(event)
     event = replace(
         event,
-        cause=cause,
+        cause=cause.name if cause else "unknown",
         candidates=remaining,
-        evidence=tuple(evidence or unknown.observations(scene, signs)),
+        evidence=tuple(evidence or unknown.observations(context, signs)),
         warning=warning.sentence if warning else None,
         warning_step=float(warning.series.step[warning.index]) if warning else None,
         rollback_step=rollback.step if rollback else None,
         rollback_path=rollback.path if rollback and rollback.on_disk else None,
         spoilt_steps=() if is_harmless else spoilt(saved, first_bad, last_bad),
-        skip_steps=_batches(scene) if suspects_data else None,
+        skip_steps=_batches(context) if suspects_data else None,
     )
-    last_sound = float(scene.run.loss.step[first_bad - 1]) if first_bad > 1 else None
+    last_sound = float(context.run.loss.step[first_bad - 1]) if first_bad > 1 else None
     go_back = rollback or (None if saved else last_sound)
-    advice = [*advise(scene, signs, event, go_back), unknown.to_log(scene, remaining)]
+    advice = [*advise(context, signs, event, go_back), unknown.to_log(context, remaining)]
     return replace(event, advice=tuple(filter(None, advice)))
 
 
-def _damage(scene: Scene, warning: Sign | None) -> tuple[int, int]:
+def _damage(context: EventContext, warning: Sign | None) -> tuple[int, int]:
     """The first and last points of the loss that are not sound."""
-    event, loss = scene.event, scene.run.loss
+    event, loss = context.event, context.run.loss
 
-    first = position(loss, scene.series, event.start_index) + scene.is_unlogged
+    first = position(loss, context.series, event.start_index) + context.is_unlogged
     if event.kind == "resume_jump":
-        first = int(scene.training.segment_starts[event.segment])
+        first = int(context.shared.segment_starts[event.segment])
     if warning:
         first = min(first, position(loss, warning.series, warning.index))
-    return min(first, len(loss)), position(loss, scene.series, event.end_index) if event.recovered else len(
-        loss
-    )
+    last = position(loss, context.series, event.end_index) if event.recovered else len(loss)
+    return min(first, len(loss)), last
 
 
-def _batches(scene: Scene) -> tuple[float, float]:
+def _batches(context: EventContext) -> tuple[float, float]:
     """A point may be the mean of every step since the point before. Later points only show the damage."""
-    event, stride = scene.event, scene.training.stride
+    event, stride = context.event, context.shared.stride
     first = (
-        event.start_step - stride + 1 if scene.run.step_kind != "epoch" and stride > 1 else event.start_step
+        event.start_step - stride + 1 if context.run.step_kind != "epoch" and stride > 1 else event.start_step
     )
     if event.kind == "nan" or event.baseline is None:
         return first, event.end_step
-    during = scene.series.value[event.start_index : event.end_index + 1]
+    during = context.series.value[event.start_index : event.end_index + 1]
     high = np.flatnonzero(during >= (event.baseline + event.peak) / 2)
-    return first, float(scene.series.step[event.start_index + high[-1]]) if len(high) else event.peak_step
+    return first, float(context.series.step[event.start_index + high[-1]]) if len(high) else event.peak_step
 
 
 def _follows_from(earlier: Event, event: Event) -> bool:
@@ -100,13 +97,13 @@ def _follows_from(earlier: Event, event: Event) -> bool:
     return not earlier.recovered and earlier.segment == event.segment
 
 
-def _as_consequence(scene: Scene, earlier: Event) -> Event:
+def _as_consequence(context: EventContext, earlier: Event) -> Event:
     name = earlier.kind.replace("_", " ").replace("kl", "KL").replace("nan", "NaN")
-    since = f"{name} at {named_step(scene.run.step_kind, earlier.start_step)}"
-    evidence = MASKED_NAN.shown_by(scene, Signs.of(scene))
+    since = f"{name} at {named_step(context.run.step_kind, earlier.start_step)}"
+    evidence = MASKED_NAN.shown_by(context, Signs.of(context))
     cause = MASKED_NAN.name if evidence else earlier.cause
     return replace(
-        scene.event,
+        context.event,
         cause=cause,
         candidates=earlier.candidates if cause == "unknown" else (),
         evidence=(*evidence, f"It comes while the {since} is still going on."),
@@ -117,8 +114,8 @@ def _as_consequence(scene: Scene, earlier: Event) -> Event:
     )
 
 
-def _warnings(training: Training) -> list[Note]:
-    if not (loaded := weights_alone(training)):
+def _warnings(shared: RunContext) -> list[Note]:
+    if not (loaded := weights_only_load(shared)):
         return []
     message = (
         f"{quote(loaded)} No line loads the squared gradients, so AdaGrad starts again with its largest "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,8 +12,9 @@ from losscheck._core.results import Event
 from losscheck._core.settings import ADVICE_FILE
 from losscheck._core.words import capital, count, step, unit
 from losscheck._diagnose.amounts import amounts
-from losscheck._diagnose.checkpoints import Saved
-from losscheck._diagnose.scene import Scene
+from losscheck._diagnose.causes import BY_NAME
+from losscheck._diagnose.context import EventContext
+from losscheck._diagnose.rollback import SavePoint
 from losscheck._diagnose.signs import Signs
 from losscheck._names import is_update_kl
 
@@ -26,15 +27,15 @@ def catalogue() -> Mapping[str, Any]:
     return tomllib.loads(ADVICE_FILE.read_text(encoding="utf-8"))
 
 
-def advise(scene: Scene, signs: Signs, event: Event, go_back: Saved | float | None) -> list[str]:
+def advise(context: EventContext, signs: Signs, event: Event, go_back: SavePoint | float | None) -> list[str]:
     """`go_back` is the last safe checkpoint, or the last sound step where no checkpoint is known."""
-    values, units = amounts(scene, signs, event), unit(scene.run.step_kind)
-    flags = flags_of(scene.training.facts.framework)
-    plan = catalogue()["plans"][_plan(scene, event)]
-    action, fallback = (_remedy(name, flags, values) for name in plan)
+    values, units = amounts(context, signs, event), unit(context.run.step_kind)
+    flags = flags_of(context.shared.facts.framework)
+    plan = plan_named(_plan(context, event))
+    action, fallback = (remedy_text(name, flags, values) for name in plan)
 
     # A log may be an excerpt, so the cost is weighed against the step that the run has reached.
-    if event.recovered and event.steps_lost <= LITTLE_COST * scene.series.step[-1]:
+    if event.recovered and event.steps_lost <= LITTLE_COST * context.series.step[-1]:
         back = f"after {count(event.steps_lost, units)}" if event.steps_lost else "at once"
         return [
             f"Nothing needs doing: the run was back {back}.",
@@ -44,7 +45,7 @@ def advise(scene: Scene, signs: Signs, event: Event, go_back: Saved | float | No
         return ["The log ends here, too soon to tell. Let the run go on.", f"If the loss stays up, {action}."]
     if event.recovered:
         return [f"The run came back, so it can go on. Next time, {action}.", f"If that fails, {fallback}."]
-    if isinstance(go_back, Saved):
+    if isinstance(go_back, SavePoint):
         restart = _resume(go_back, flags, units)
     else:
         restart = (
@@ -57,12 +58,16 @@ def advise(scene: Scene, signs: Signs, event: Event, go_back: Saved | float | No
     return [f"{capital(action)}.", f"Then {restart}.", f"If it happens again, {fallback}."]
 
 
+def plan_named(name: str) -> Sequence[str]:
+    return BY_NAME[name].plan if name in BY_NAME else catalogue()["plans"][name]
+
+
 def flags_of(framework: str | None) -> dict[str, str]:
     own = catalogue()["flags"].get(framework, {})
     return {**flags_of(own["like"]), **own} if "like" in own else dict(own)
 
 
-def _resume(saved: Saved, flags: Mapping[str, str], units: str) -> str:
+def _resume(saved: SavePoint, flags: Mapping[str, str], units: str) -> str:
     values = {"step": f"{saved.step:.12g}"} if units == "step" else {}
     if saved.path:
         values["checkpoint"] = shlex.quote(saved.path)
@@ -77,8 +82,8 @@ def _resume(saved: Saved, flags: Mapping[str, str], units: str) -> str:
     return f"resume from {name}{flag}"
 
 
-def _plan(scene: Scene, event: Event) -> str:
-    facts, cause = scene.training.facts, event.candidates[0] if event.candidates else event.cause
+def _plan(context: EventContext, event: Event) -> str:
+    facts, cause = context.shared.facts, event.candidates[0] if event.candidates else event.cause
     if facts.framework == "glove":
         return "glove_resume" if cause == "optimizer_state_lost" else "glove"
     is_large_batch = facts.optimizer == "lamb" or (facts.workers or 1) > 1 or facts.batch_size
@@ -95,8 +100,8 @@ def _plan(scene: Scene, event: Event) -> str:
     return cause
 
 
-def _remedy(name: str, flags: Mapping[str, str], values: Mapping[str, str]) -> str:
-    remedy = catalogue()["remedies"][name]
+def remedy_text(name: str, flags: Mapping[str, str] = {}, values: Mapping[str, str] = {}) -> str:
+    remedy = catalogue()["remedies"].get(name, {"bare": name})
     try:
         text = remedy["text"].format_map(values)
     except KeyError:

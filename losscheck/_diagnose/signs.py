@@ -9,7 +9,7 @@ import numpy as np
 from losscheck._core.model import Series
 from losscheck._core.rolling import centred, middle, quantile
 from losscheck._core.words import number
-from losscheck._diagnose.scene import LOOK_BACK, Scene
+from losscheck._diagnose.context import LOOK_BACK, EventContext
 from losscheck._rules.scale_collapse import slide_start
 
 RATE_JUMP = 2.5
@@ -17,11 +17,11 @@ RATE_JUMP = 2.5
 RATE_LAG_STEPS = 30
 RATE_LAG_POINTS = 3
 """The loss follows a jump in the rate within 30 steps, or a few points of a sparse log."""
-NORM_ASTIR = 2.5
+NORM_RAISED = 2.5
 """A norm this many times its usual size, and above its usual range, has left it."""
 CLEAR_SIGN = 5
 """A signal that never moved this many times was only noisy, and warned of nothing."""
-NORM_LULL = 2
+NORM_DIP = 2
 """A growing norm oscillates, so it may dip for this many points."""
 SCALE_SLIDE = 16
 """Four halvings in a row. A healthy scale halves once or twice, and doubles again."""
@@ -40,11 +40,13 @@ class Sign:
     """Points by which it came before the event."""
 
 
-def rate_jump(scene: Scene) -> Sign | None:
-    if not (found := scene.around("learning_rate")):
+def rate_jump(context: EventContext) -> Sign | None:
+    if not (found := context.around("learning_rate")):
         return None
     rate, start, _ = found
-    lag = max(RATE_LAG_POINTS, int(RATE_LAG_STEPS / scene.training.stride) * (scene.run.step_kind != "epoch"))
+    lag = max(
+        RATE_LAG_POINTS, int(RATE_LAG_STEPS / context.shared.stride) * (context.run.step_kind != "epoch")
+    )
     first, last = max(3, start - lag), min(start + 2, len(rate))
     values = rate.value[first - 3 : last]
     if first >= last:
@@ -54,34 +56,34 @@ def rate_jump(scene: Scene) -> Sign | None:
     leaps = (values[3:] > RATE_JUMP * before) & (
         values[3:] - before > RATE_JUMP * np.abs(values[2:-1] - values[1:-2])
     )
-    leaps &= (before > 0) | (rate.value[scene.training.highest_rate[first - 1]] > 0)
+    leaps &= (before > 0) | (rate.value[context.shared.highest_rate[first - 1]] > 0)
     if not leaps.any():
         return None
     index = first + int(leaps.argmax())
-    sentence = f"{rate.name} jumped {scene.change(rate, rate.value[index - 1], index)}."
+    sentence = f"{rate.name} jumped {context.change(rate, rate.value[index - 1], index)}."
     return Sign(rate, index, sentence, lead=start - index)
 
 
-def norm_growth(scene: Scene) -> Sign | None:
-    if not (found := scene.around("grad_norm")):
+def norm_growth(context: EventContext) -> Sign | None:
+    if not (found := context.around("grad_norm")):
         return None
     norm, start, end = found
-    start = min(start + scene.is_unlogged, len(norm))
+    start = min(start + context.is_unlogged, len(norm))
     history = norm.value[max(0, start - 2 * LOOK_BACK) : start]
     history = history[np.isfinite(history)]
     if not len(history):
         return None
-    # The lower of two looks: the norm may have been falling, or growing for a long time already.
+    # The lower of two windows: the norm may have been falling, or growing for a long time already.
     calm = min((history[-LOOK_BACK // 2 :], history[: len(history) // 2 + 1]), key=middle)
     usual = middle(calm)
-    edge, first, lull = max(NORM_ASTIR * usual, quantile(calm, 0.75) * 1.5), start, 0
-    earliest = max(start - 2 * LOOK_BACK, int(np.searchsorted(norm.order, scene.since, side="right")))
+    edge, first, dip = max(NORM_RAISED * usual, quantile(calm, 0.75) * 1.5), start, 0
+    earliest = max(start - 2 * LOOK_BACK, int(np.searchsorted(norm.order, context.since, side="right")))
     for index in range(start - 1, earliest - 1, -1):
-        first, lull = (index, 0) if norm.value[index] > edge else (first, lull + 1)
-        if lull > NORM_LULL:
+        first, dip = (index, 0) if norm.value[index] > edge else (first, dip + 1)
+        if dip > NORM_DIP:
             break
-    # With no lead, only the norm on the way up says anything: any wrecked model has wild gradients.
-    peak = scene.position(norm, scene.event.peak_index) + NORM_LULL
+    # With no lead, only the norm on the way up says anything: any broken model has large gradients.
+    peak = context.position(norm, context.event.peak_index) + NORM_DIP
     during = norm.value[first : min(end, start + LOOK_BACK, end if first < start else peak)]
     if usual <= 0 or not np.isfinite(during).any():
         return None
@@ -90,30 +92,30 @@ def norm_growth(scene: Scene) -> Sign | None:
         return None
     if first < start:
         sentence = (
-            f"{norm.name} left its usual {number(usual)} at {scene.at(norm, first)}, before the loss moved"
+            f"{norm.name} left its usual {number(usual)} at {context.at(norm, first)}, before the loss moved"
         )
         sentence += f", and reached {number(norm.value[top])}."
     else:
-        sentence = f"{norm.name} rose with the loss, {scene.change(norm, usual, top)}."
+        sentence = f"{norm.name} rose with the loss, {context.change(norm, usual, top)}."
     return Sign(norm, first, sentence, float(norm.value[top] / usual), start - first)
 
 
-def norm_nan(scene: Scene) -> Sign | None:
+def norm_nan(context: EventContext) -> Sign | None:
     """A NaN norm that leads straight into the event. One on its own is a skipped step."""
-    if scene.event.kind not in ("nan", "zero_loss") or not (found := scene.around("grad_norm")):
+    if context.event.kind not in ("nan", "zero_loss") or not (found := context.around("grad_norm")):
         return None
     norm, start, _ = found
     sound = np.flatnonzero(np.isfinite(norm.value[max(0, start - 20 * LOOK_BACK) : start]))
     first = max(0, start - 20 * LOOK_BACK) + (int(sound[-1]) + 1 if len(sound) else 0)
     if first >= start:
         return None
-    since = scene.at(norm, first)
+    since = context.at(norm, first)
     sentence = f"{norm.name} is {number(norm.value[first])} from {since}, while the loss still looks normal."
     return Sign(norm, first, sentence, lead=start - first)
 
 
-def scale_slide(scene: Scene) -> Sign | None:
-    if not (found := scene.around("loss_scale")):
+def scale_slide(context: EventContext) -> Sign | None:
+    if not (found := context.around("loss_scale")):
         return None
     scale, start, end = found
     opening = max(0, start - LOOK_BACK)
@@ -129,16 +131,16 @@ def scale_slide(scene: Scene) -> Sign | None:
     if is_settling and values[bottom] > 1:
         return None
     sentence = (
-        f"{scale.name} began to fall at {scene.at(scale, opening + top + 1)}, "
+        f"{scale.name} began to fall at {context.at(scale, opening + top + 1)}, "
         f"from {number(values[top])} down to {number(values[bottom])}."
     )
     return Sign(scale, opening + top + 1, sentence, float(falls[bottom]), start - (opening + top + 1))
 
 
-def loss_creep(scene: Scene) -> Sign | None:
+def loss_creep(context: EventContext) -> Sign | None:
     """The loss had already turned upward, too gently to be an event."""
-    loss, start = scene.series, scene.event.start_index
-    if scene.event.kind != "divergence" or start < 2 * CREEP_POINTS:
+    loss, start = context.series, context.event.start_index
+    if context.event.kind != "divergence" or start < 2 * CREEP_POINTS:
         return None
     opening = max(0, start - 2 * LOOK_BACK)
     values = loss.value[opening:start]
@@ -150,7 +152,7 @@ def loss_creep(scene: Scene) -> Sign | None:
     first = opening + int(np.flatnonzero(level <= best + margin / 2)[-1]) + 1
     if start - first < CREEP_POINTS or level[-1] < best + margin:
         return None
-    sentence = f"The loss had crept up from {number(best)} since {scene.at(loss, first)}."
+    sentence = f"The loss had crept up from {number(best)} since {context.at(loss, first)}."
     return Sign(loss, first, sentence, lead=start - first)
 
 
@@ -163,14 +165,18 @@ class Signs:
     loss_creep: Sign | None
 
     @classmethod
-    def of(cls, scene: Scene) -> Signs:
+    def of(cls, context: EventContext) -> Signs:
         return cls(
-            rate_jump(scene), norm_growth(scene), norm_nan(scene), scale_slide(scene), loss_creep(scene)
+            rate_jump(context),
+            norm_growth(context),
+            norm_nan(context),
+            scale_slide(context),
+            loss_creep(context),
         )
 
-    def first(self, scene: Scene) -> Sign | None:
+    def first(self, context: EventContext) -> Sign | None:
         """The earliest that came before the event. Nothing before a resume can warn of what it broke."""
-        since = scene.run.resumes[scene.event.segment - 1] if scene.event.segment else -np.inf
+        since = context.run.resumes[context.event.segment - 1] if context.event.segment else -np.inf
         early = [
             sign for sign in vars(self).values() if sign and sign.lead > 0 and not 0 < sign.size < CLEAR_SIGN
         ]

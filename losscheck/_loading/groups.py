@@ -14,10 +14,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import BinaryIO
 
+from losscheck._checkpoints.names import NamedCheckpoint
 from losscheck._core.errors import LogError
 from losscheck._core.results import Skipped
 from losscheck._loading import layout
-from losscheck._loading.checkpoints import Saved
 from losscheck._loading.places import Disk, Place, Source, Store, below, is_url, redact
 from losscheck._loading.walk import Home, Walk, is_piece_by_name, reason_of
 
@@ -37,7 +37,7 @@ class Group:
     """The scanned folder, as reports show it."""
     prefix: str = ""
     """Goes before each name, where two scanned folders would give the same names."""
-    saved: tuple[Saved, ...] = ()
+    saved: tuple[NamedCheckpoint, ...] = ()
     unlisted: tuple[Skipped, ...] = ()
     is_whole: bool = True
     """False where the folder was divided among several groups."""

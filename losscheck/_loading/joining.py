@@ -7,11 +7,11 @@ from dataclasses import replace
 from itertools import pairwise
 
 from losscheck import _normalize
+from losscheck._checkpoints.dating import dated
 from losscheck._core.errors import LogError
 from losscheck._core.model import Note, Run
 from losscheck._core.reading import Reading
 from losscheck._core.results import Skipped
-from losscheck._loading.checkpoints import placed
 from losscheck._loading.groups import discover
 from losscheck._loading.harvest import is_chosen, no_match
 from losscheck._loading.places import redact
@@ -32,7 +32,7 @@ def joined(paths: Sequence[str], reading: Reading) -> tuple[list[Run], list[Skip
     log = replace(log, notes=log.notes + _disorder(paths, [part.found.run for part in parts]))
     saved = {one for part in parts for one in part.saved}
     runs = _normalize.normalize(log, redact(paths[0]), reading)
-    return [replace(run, checkpoints=placed(saved, run)) if len(runs) == 1 else run for run in runs], skipped
+    return [replace(run, checkpoints=dated(saved, run)) if len(runs) == 1 else run for run in runs], skipped
 
 
 def _disorder(paths: Sequence[str], parts: Sequence[Run]) -> tuple[Note, ...]:

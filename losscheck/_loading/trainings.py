@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from losscheck._checkpoints.dating import dated
+from losscheck._checkpoints.names import NamedCheckpoint
 from losscheck._core.errors import LogError
 from losscheck._core.model import Note, counts_steps
 from losscheck._core.reading import Reading
 from losscheck._core.results import Skipped
 from losscheck._loading import layout, twins
-from losscheck._loading.checkpoints import Saved, placed
 from losscheck._loading.groups import Group, natural, shown_name
 from losscheck._loading.parts import Found, Parts, by_part
 from losscheck._loading.places import Source
@@ -30,7 +31,7 @@ class Training:
 
     found: Found
     others: list[Source]
-    saved: tuple[Saved, ...] = ()
+    saved: tuple[NamedCheckpoint, ...] = ()
     other_labels: tuple[str | None, ...] = ()
 
     @property
@@ -152,7 +153,7 @@ def _share_checkpoints(group: Group, trainings: list[Training]) -> None:
         training.saved = tuple(one for one in group.saved if is_alone or one.path in folders)
 
 
-def _saved_around(training: Training, around: Group, reading: Reading) -> tuple[Saved, ...]:
+def _saved_around(training: Training, around: Group, reading: Reading) -> tuple[NamedCheckpoint, ...]:
     """The checkpoints beside a named file. The other logs there tell whose they are."""
     by_location = {source.location: source for source in around.sources}
     own = tuple(by_location.get(source.location, source) for source in training.found.sources)
@@ -196,7 +197,7 @@ def _finish(training: Training, name: str) -> None:
         notes += (Note("source", message),)
     paths = tuple(dict.fromkeys([*run.paths, *(source.path for source in training.others)]))
     run = replace(
-        run, name=name, paths=paths, notes=notes, checkpoints=placed(training.saved, run) or run.checkpoints
+        run, name=name, paths=paths, notes=notes, checkpoints=dated(training.saved, run) or run.checkpoints
     )
     training.found = replace(training.found, run=run)
 

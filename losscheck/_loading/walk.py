@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from losscheck._checkpoints.names import NamedCheckpoint, checkpoint_named, is_weights
 from losscheck._core.results import Skipped
 from losscheck._loading import layout
-from losscheck._loading.checkpoints import Saved, is_weights, saved_as
 from losscheck._loading.places import Entry, Place, Source, below
 
 
@@ -20,7 +20,7 @@ class Home:
     """What was found in one run folder and in its pieces, such as checkpoint-N/, runs/ and wandb/."""
 
     sources: list[Source] = field(default_factory=list)
-    saved: list[Saved] = field(default_factory=list)
+    saved: list[NamedCheckpoint] = field(default_factory=list)
     unlisted: list[Skipped] = field(default_factory=list)
     hollow: set[str] = field(default_factory=set)
     """Checkpoint folders with nothing in them."""
@@ -73,7 +73,7 @@ class Walk:
             if (folder.name and layout.is_environment(contents)) or (self.top_only and home_name):
                 continue
             home = homes.setdefault(home_name, Home())
-            if saved_as(posixpath.basename(folder.name), is_folder=True):
+            if checkpoint_named(posixpath.basename(folder.name), is_folder=True):
                 home.hollow |= set() if entries else {below(self.path, folder.name)}
                 home.has_weights |= any(map(is_weights, contents))
             is_mlflow_run = layout.is_mlflow_run(posixpath.basename(folder.location), contents)
@@ -81,7 +81,7 @@ class Walk:
             for entry in entries:
                 if self.exclude and _matches(below(folder.name, entry.name), self.exclude):
                     continue
-                if not folder.mlflow_run and (saved := saved_as(entry.name, entry.is_folder)):
+                if not folder.mlflow_run and (saved := checkpoint_named(entry.name, entry.is_folder)):
                     home.saved.append(saved._replace(path=below(below(self.path, folder.name), saved.path)))
                 if not entry.is_folder:
                     if entry.is_link:
@@ -122,7 +122,7 @@ class Walk:
 
 
 def is_piece_by_name(folder: str) -> bool:
-    return layout.is_inside_run(folder) or saved_as(folder, is_folder=True) is not None
+    return layout.is_inside_run(folder) or checkpoint_named(folder, is_folder=True) is not None
 
 
 def _is_piece(folder: _Folder, entries: list[Entry]) -> bool:
@@ -132,7 +132,9 @@ def _is_piece(folder: _Folder, entries: list[Entry]) -> bool:
     # runs/X/ is a piece where it holds events alone. In a sweep, it is a run folder of its own.
     return (_is_of_one_tag(folder) or layout.is_event_store(posixpath.basename(parent))) and all(
         layout.is_events(entry.name)
-        or not (entry.is_folder or layout.may_be_log(entry.name) or saved_as(entry.name, is_folder=False))
+        or not (
+            entry.is_folder or layout.may_be_log(entry.name) or checkpoint_named(entry.name, is_folder=False)
+        )
         for entry in entries
     )
 

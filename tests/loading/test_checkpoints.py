@@ -1,6 +1,6 @@
 import pytest
 
-from losscheck._loading.checkpoints import saved_as
+from losscheck._checkpoints.names import checkpoint_named
 from tests.helpers import SAMPLES
 from tests.loading.trees import checkpoints, console, events, loss, runs_of, state, write
 
@@ -32,7 +32,7 @@ def saved(run):
     ],
 )
 def test_names_of_checkpoints(name, step):
-    assert saved_as(name.rstrip("/"), name.endswith("/")).step == step
+    assert checkpoint_named(name.rstrip("/"), name.endswith("/")).step == step
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_names_of_checkpoints(name, step):
     ],
 )
 def test_names_of_other_things(name):
-    assert saved_as(name.rstrip("/"), name.endswith("/")) is None
+    assert checkpoint_named(name.rstrip("/"), name.endswith("/")) is None
 
 
 @pytest.mark.parametrize(

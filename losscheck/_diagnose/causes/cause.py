@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from losscheck._diagnose.scene import Scene
+from losscheck._diagnose.context import EventContext
 from losscheck._diagnose.signs import Signs
 
 Evidence = list[str]
@@ -15,5 +15,10 @@ class Cause:
     name: str
     signature: str
     """`losscheck explain` and the manual both print this."""
-    shown_by: Callable[[Scene, Signs], Evidence] = lambda scene, signs: []
+    plan: tuple[str, str]
+    """The action and the fallback: each a remedy of advice.toml, or plain words where no flag applies."""
+    shown_by: Callable[[EventContext, Signs], Evidence] = lambda context, signs: []
     """A cause that no log can show is only ever a candidate."""
+    is_harmless: bool = False
+    """It leaves the weights intact, so it spoils no checkpoint."""
+    blames_data: bool = False

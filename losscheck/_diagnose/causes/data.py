@@ -6,7 +6,7 @@ import numpy as np
 
 from losscheck._core.words import count, number, step, unit
 from losscheck._diagnose.causes.cause import Cause, Evidence
-from losscheck._diagnose.scene import Scene, is_brief_spike, quote
+from losscheck._diagnose.context import EventContext, is_brief_spike, quote
 from losscheck._diagnose.signs import Signs
 
 NEIGHBOURS = 12
@@ -19,14 +19,14 @@ MIN_PERIOD_POINTS = 20
 """With a shorter period, a match to within one point means little."""
 
 
-def _recurs(scene: Scene, signs: Signs) -> Evidence:
-    if not is_brief_spike(scene.event):
+def _recurs(context: EventContext, signs: Signs) -> Evidence:
+    if not is_brief_spike(context.event):
         return []
-    steps, epochs = scene.training.short_spikes
-    at, stride = int(np.searchsorted(steps, scene.event.start_step)), scene.training.stride
+    steps, epochs = context.shared.short_spikes
+    at, stride = int(np.searchsorted(steps, context.event.start_step)), context.shared.stride
     near = slice(max(0, at - NEIGHBOURS), at + NEIGHBOURS + 1)
     offsets, turns = steps[near] - steps[at], np.abs(epochs[near] - epochs[at])
-    span = scene.series.step[-1] - scene.series.step[0]
+    span = context.series.step[-1] - context.series.step[0]
     periods = np.unique(np.abs(offsets))
     for period in periods[periods >= MIN_PERIOD_POINTS * stride][:3]:
         laps = np.round(offsets / period)
@@ -39,25 +39,28 @@ def _recurs(scene: Scene, signs: Signs) -> Evidence:
         if found >= (2 if is_epoch else 3) and is_most_laps and 4 * found >= len(offsets):
             shown = ", ".join(map(step, steps[near][matches][:4])) + (" and more" if found > 4 else "")
             place = f", at {number(epochs[at] % 1, 2)} of each epoch" if is_epoch else ""
-            every = count(period, unit(scene.run.step_kind))
+            every = count(period, unit(context.run.step_kind))
             return [f"The same brief spike comes every {every}{place}: at {shown}."]
     return []
 
 
-def _unlabelled(scene: Scene, signs: Signs) -> Evidence:
-    said = scene.training.said("warning", "no_labels") or scene.training.said("fatal", "zero_loss")
-    if scene.event.kind != "zero_loss" or not said:
+def _unlabelled(context: EventContext, signs: Signs) -> Evidence:
+    said = context.shared.mark("warning", "no_labels") or context.shared.mark("fatal", "zero_loss")
+    if context.event.kind != "zero_loss" or not said:
         return []
-    return [quote(said), f"The loss is 0.0 from {scene.at(scene.series, scene.event.start_index)}."]
+    return [quote(said), f"The loss is 0.0 from {context.at(context.series, context.event.start_index)}."]
 
 
 BAD_BATCH = Cause(
     "bad_batch",
     "A brief spike recurs at the same place in the data. One spike alone does not prove bad data.",
+    ("skip_data", "shuffle"),
     _recurs,
+    blames_data=True,
 )
 NO_LABELS = Cause(
     "no_labels",
     "The loss is 0.0 from the start, and the trainer warns that the labels are masked.",
+    ("fix_labels", "longer_sequences"),
     _unlabelled,
 )

@@ -7,23 +7,23 @@ import numpy as np
 from losscheck._core.model import is_resumed_after
 from losscheck._core.words import count, number
 from losscheck._diagnose.causes.cause import Cause, Evidence
-from losscheck._diagnose.scene import Scene, quote
+from losscheck._diagnose.context import EventContext, quote
 from losscheck._diagnose.signs import Signs
 from losscheck._names import role_of
 
 ISOLATED_POINTS = 3
-"""More non-finite points in one burst than this are a spell, not one bad batch."""
+"""More non-finite points in one burst than this are not one bad batch."""
 NORMAL_RATIO = 3
 """A loss within this many times its old level afterwards is the same model's."""
 COLLAPSE = 256
-"""Eight halvings, beside a NaN, are no probing."""
+"""Eight halvings beside a NaN are more than the scaler's normal search for its level."""
 _FILTER_NAN = ("transformers", "trl", "llamafactory", "ms-swift", "unsloth")
 """These log through Trainer, whose `logging_nan_inf_filter` is on by default."""
 
 
-def _overflowed(scene: Scene, signs: Signs) -> Evidence:
-    event, slide = scene.event, signs.scale_slide
-    fatal = scene.training.said("fatal", "scale_collapse")
+def _overflowed(context: EventContext, signs: Signs) -> Evidence:
+    event, slide = context.event, signs.scale_slide
+    fatal = context.shared.mark("fatal", "scale_collapse")
     stopped = [quote(fatal)] if fatal and event.message == fatal.text else []
     collapsed = slide is not None and (slide.size >= COLLAPSE or event.kind == "scale_collapse")
     if event.kind not in ("nan", "zero_loss", "scale_collapse") or not (stopped or collapsed):
@@ -31,38 +31,38 @@ def _overflowed(scene: Scene, signs: Signs) -> Evidence:
     return [*([slide.sentence] if slide else []), *stopped]
 
 
-def _masked(scene: Scene, signs: Signs) -> Evidence:
-    event, loss = scene.event, scene.series
-    vanished = event.kind == "nan" and scene.is_unlogged and not event.message
+def _masked(context: EventContext, signs: Signs) -> Evidence:
+    event, loss = context.event, context.series
+    vanished = event.kind == "nan" and context.is_unlogged and not event.message
     if event.kind != "zero_loss" and not vanished:
         return []
     evidence = []
     for role in ("grad_norm", "val_loss"):
-        side, start, end = scene.around(role) or (loss, 0, 0)
+        side, start, end = context.around(role) or (loss, 0, 0)
         if len(broken := np.flatnonzero(~np.isfinite(side.value[start:end]))):
             at = start + int(broken[0])
-            evidence.append(f"{side.name} is {number(side.value[at])} at {scene.at(side, at)}.")
-    if skipped := scene.training.said("warning", "nan_skipped"):
+            evidence.append(f"{side.name} is {number(side.value[at])} at {context.at(side, at)}.")
+    if skipped := context.shared.mark("warning", "nan_skipped"):
         evidence.append(quote(skipped))
-    filters = scene.training.facts.framework in _FILTER_NAN
+    filters = context.shared.facts.framework in _FILTER_NAN
     if vanished:
-        return [f"{loss.name} is no longer printed after {scene.at(loss, event.start_index)}.", *evidence]
+        return [f"{loss.name} is no longer printed after {context.at(loss, event.start_index)}.", *evidence]
     if not evidence and not (filters and event.baseline and not event.recovered):
         return []
     fell = f"went from {number(event.baseline)} to" if event.baseline else "is"
     why = (
         " Trainer's logging_nan_inf_filter logs 0.0 when every loss of an interval is NaN." if filters else ""
     )
-    return [f"The loss {fell} exactly 0.0 at {scene.at(loss, event.start_index)}.{why}", *evidence]
+    return [f"The loss {fell} exactly 0.0 at {context.at(loss, event.start_index)}.{why}", *evidence]
 
 
-def _isolated(scene: Scene, signs: Signs) -> Evidence:
-    event, loss = scene.event, scene.series
+def _isolated(context: EventContext, signs: Signs) -> Evidence:
+    event, loss = context.event, context.series
     during = loss.value[event.start_index : event.end_index + 1]
     broken = int(np.count_nonzero(~np.isfinite(during)))
     if event.kind != "nan" or not event.recovered or event.message or not 0 < broken <= ISOLATED_POINTS:
         return []
-    if is_resumed_after(scene.run, loss, event.end_index):
+    if is_resumed_after(context.run, loss, event.end_index):
         return []  # a restart ended it
     after = event.end_index + 1
     following = loss.value[after : after + ISOLATED_POINTS]
@@ -72,11 +72,11 @@ def _isolated(scene: Scene, signs: Signs) -> Evidence:
     back = after + int(normal.argmax())
     evidence = [
         f"The loss is {number(event.peak)} for {count(broken, 'point')} "
-        f"from {scene.at(loss, event.start_index)}. "
-        f"It is {number(loss.value[back])} by {scene.at(loss, back)}, so the weights are intact."
+        f"from {context.at(loss, event.start_index)}. "
+        f"It is {number(loss.value[back])} by {context.at(loss, back)}, so the weights are intact."
     ]
     point = loss.take(slice(event.start_index, event.start_index + 1))
-    others = (one for name, one in scene.run.series.items() if role_of(name) == "loss" and one is not loss)
+    others = (one for name, one in context.run.series.items() if role_of(name) == "loss" and one is not loss)
     parts = {one.name: value[0] for one in others for value, logged in [point.beside(one)] if logged[0]}
     if (culprits := [name for name, value in parts.items() if not np.isfinite(value)]) and len(
         culprits
@@ -89,16 +89,21 @@ FP16_OVERFLOW = Cause(
     "fp16_overflow",
     "The loss scale keeps halving in mid-run, or the trainer stops at its minimum. Overflows at start-up, or "
     "just after the scale doubles, are normal.",
+    ("bf16", "fp32"),
     _overflowed,
 )
 MASKED_NAN = Cause(
     "masked_nan",
     "The loss is NaN, but the log shows 0.0 or drops the field, often beside a NaN gradient norm or "
     "validation loss. This says what is hidden, not why it is NaN.",
+    ("bf16", "unmask"),
     _masked,
 )
 ISOLATED_INF = Cause(
     "isolated_inf",
     "One batch gives NaN or inf, and normal values follow: an invalid box, or audio too short for CTC.",
+    ("drop_samples", "zero_infinity"),
     _isolated,
+    is_harmless=True,
+    blames_data=True,
 )

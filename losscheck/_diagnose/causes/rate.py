@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from losscheck._core.words import number
 from losscheck._diagnose.causes.cause import Cause, Evidence
-from losscheck._diagnose.scene import Scene, is_brief_spike
+from losscheck._diagnose.context import EventContext, is_brief_spike
 from losscheck._diagnose.signs import RATE_JUMP, Signs
 
 WARM_UP_GROWTH = 2.0
@@ -19,30 +19,30 @@ SUDDEN_EXPLOSION = 100.0
 """Any jump in the loss lifts the norm with it, so one that does not lead must be far larger."""
 
 
-def _jumped(scene: Scene, signs: Signs) -> Evidence:
-    if scene.event.kind in ("zero_loss", "high_loss") or (
-        scene.event.kind == "nan" and scene.event.recovered
+def _jumped(context: EventContext, signs: Signs) -> Evidence:
+    if context.event.kind in ("zero_loss", "high_loss") or (
+        context.event.kind == "nan" and context.event.recovered
     ):
         return []
     if signs.rate_jump:
         return [signs.rate_jump.sentence]
-    if scene.event.kind == "resume_jump" and (found := scene.around("learning_rate")):
-        rate, top = found[0], min(scene.position(found[0], scene.event.peak_index), len(found[0]) - 1)
-        before = scene.position(rate, int(scene.training.segment_starts[scene.event.segment])) - 1
+    if context.event.kind == "resume_jump" and (found := context.around("learning_rate")):
+        rate, top = found[0], min(context.position(found[0], context.event.peak_index), len(found[0]) - 1)
+        before = context.position(rate, int(context.shared.segment_starts[context.event.segment])) - 1
         if before >= 0 and rate.value[top] > RATE_JUMP * rate.value[before] > 0:
-            return [f"After the resume, {rate.name} went {scene.change(rate, rate.value[before], top)}."]
+            return [f"After the resume, {rate.name} went {context.change(rate, rate.value[before], top)}."]
     return []
 
 
-def _too_high(scene: Scene, signs: Signs) -> Evidence:
-    event = scene.event
-    if event.kind not in ("spike", "divergence") or not (found := scene.around("learning_rate")):
+def _too_high(context: EventContext, signs: Signs) -> Evidence:
+    event = context.event
+    if event.kind not in ("spike", "divergence") or not (found := context.around("learning_rate")):
         return []
     rate, start = found[0], min(found[1], len(found[0]) - 1)
     grew = event.peak_index - event.start_index >= GROWING_POINTS and not is_brief_spike(event)
     if event.recovered and not grew:
         return []
-    top = int(scene.training.highest_rate[start])
+    top = int(context.shared.highest_rate[start])
     warmed_up = top > 0 and rate.value[top] >= WARM_UP_GROWTH * rate.value[0] and rate.value[top] > 0
     is_near = (
         rate.step[start] <= AFTER_WARM_UP * rate.step[top]
@@ -52,20 +52,20 @@ def _too_high(scene: Scene, signs: Signs) -> Evidence:
         return []
     when = "while warm-up was raising" if top == start else "just after warm-up had raised"
     evidence = [
-        f"The loss turned upward at {scene.at(scene.series, event.start_index)}, {when} {rate.name} "
+        f"The loss turned upward at {context.at(context.series, event.start_index)}, {when} {rate.name} "
         f"{'past' if top == start else 'to'} {number(rate.value[top])}."
     ]
     return evidence + ([signs.norm_growth.sentence] if signs.norm_growth else [])
 
 
-def _exploded(scene: Scene, signs: Signs) -> Evidence:
-    event, norm = scene.event, signs.norm_growth
+def _exploded(context: EventContext, signs: Signs) -> Evidence:
+    event, norm = context.event, signs.norm_growth
     is_lasting_nan = event.kind == "nan" and not event.recovered
     is_wide = event.kind == "divergence" or event.end_index - event.start_index >= GROWING_POINTS
-    if not norm or event.kind == "resume_jump" or not (is_lasting_nan or (scene.is_rise and is_wide)):
+    if not norm or event.kind == "resume_jump" or not (is_lasting_nan or (context.is_rise and is_wide)):
         return []
     leads = norm.lead > 0 and norm.size >= EXPLOSION
-    if leads or (norm.size >= SUDDEN_EXPLOSION and not is_brief_spike(event) and scene.is_rise):
+    if leads or (norm.size >= SUDDEN_EXPLOSION and not is_brief_spike(event) and context.is_rise):
         grew = f"{norm.series.name} grew {number(norm.size, 2)}-fold, starting before the loss moved."
         return [grew if leads else norm.sentence, "Too high a rate can also set that off. A log cannot tell."]
     return []
@@ -75,16 +75,19 @@ LR_JUMP = Cause(
     "lr_jump",
     "The learning rate leaps, often because a resume lost the scheduler, and the loss follows "
     "within 30 steps.",
+    ("restore_scheduler", "cap_rate"),
     _jumped,
 )
 LR_TOO_HIGH = Cause(
     "lr_too_high",
     "The loss turns upward during warm-up or just after it, and keeps growing. A sudden NaN after a flat "
     "loss does not show this, and neither does a lone spike.",
+    ("lower_rate", "longer_warmup"),
     _too_high,
 )
 GRADIENT_EXPLOSION = Cause(
     "gradient_explosion",
     "The gradient norm grows tenfold, starting before the loss moves, or a hundredfold with a lasting rise.",
+    ("clip", "lower_rate"),
     _exploded,
 )

@@ -1,4 +1,4 @@
-"""A run's side signals, laid along its loss, and what they did around one event."""
+"""What diagnosis looks at: values worked out once for a run, and the other metrics around one event."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ LOOK_BACK = 50
 
 
 @dataclass(frozen=True, eq=False)
-class Training:
+class RunContext:
     """What all the events of a run share."""
 
     run: Run
@@ -28,7 +28,7 @@ class Training:
 
     @cached_property
     def facts(self) -> Facts:
-        """The log's, and over them the user's."""
+        """The log's facts, overridden by the user's settings."""
         names = ("framework", "batch_size", "workers", "learning_rate")
         given = {name: value for name in names if (value := getattr(self.settings, name)) is not None}
         return replace(self.run.facts, **given)
@@ -72,7 +72,8 @@ class Training:
     def _marks(self) -> dict[tuple[str, str], Mark]:
         return {(mark.kind, mark.code): mark for mark in reversed(self.run.marks)}
 
-    def said(self, kind: str, code: str) -> Mark | None:
+    def mark(self, kind: str, code: str) -> Mark | None:
+        """The log's first message of this kind and code."""
         return self._marks.get((kind, code))
 
 
@@ -85,15 +86,17 @@ def is_brief_spike(event: Event) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
-    training: Training
+class EventContext:
+    """One event in its run."""
+
+    shared: RunContext
     event: Event
     since: int = -1
     """The order at which the event before this one ended. Signs before it belong to that."""
 
     @property
     def run(self) -> Run:
-        return self.training.run
+        return self.shared.run
 
     @property
     def series(self) -> Series:
@@ -116,7 +119,7 @@ class Scene:
         return position(side, self.series, index)
 
     def around(self, role: Role) -> tuple[Series, int, int] | None:
-        """A side signal, where the event starts in it, and where it ends. None unless it is logged nearby."""
+        """Another metric, with the indices at which the event starts and ends in it, if logged nearby."""
         event, side = self.event, self.run.get(role)
         if side is None or side.order[-1] < self.series.order[max(0, event.start_index - LOOK_BACK)]:
             return None
@@ -126,7 +129,7 @@ class Scene:
 
     def at(self, series: Series, index: int) -> str:
         """step 4,110 (line 52)"""
-        joins = self.training.joins
+        joins = self.shared.joins
         part = f" of part {joins.searchsorted(series.order[index], 'right') + 1}" if len(joins) else ""
         line = "" if series.line is None else f" (line {series.line[index]:,}{part})"
         return f"{named_step(self.run.step_kind, series.step[index])}{line}"

@@ -15,7 +15,9 @@ MAX_PLANNED = 100_000
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavePoint:
+    """A checkpoint, located among the points of the loss."""
+
     step: float
     point: int
     """The first loss point that reflects all the training in this checkpoint. It is sound if that is."""
@@ -23,20 +25,22 @@ class Saved:
     on_disk: bool = False
 
 
-def saved_of(run: Run) -> list[Saved]:
+def save_points(run: Run) -> list[SavePoint]:
     """In order. Where the folder holds checkpoints only those count; else save lines; else `save_steps`."""
     logged = _from_lines(run)
     if run.checkpoints and run.step_kind != "point":
         points = {saved.step: saved.point for saved in logged}
         points |= {one.step: _point_of(run, one.step) for one in run.checkpoints if one.step not in points}
-        found = [Saved(saved.step, points[saved.step], saved.path, on_disk=True) for saved in run.checkpoints]
+        found = [
+            SavePoint(saved.step, points[saved.step], saved.path, on_disk=True) for saved in run.checkpoints
+        ]
     elif logged or not run.facts.save_steps or run.step_kind != "step":
         found = logged
     else:
         every, steps = run.facts.save_steps, run.loss.step
         planned = np.arange(1, min(steps.max() // every, MAX_PLANNED) + 1) * every
         points_after = np.searchsorted(np.maximum.accumulate(steps), planned)
-        found = [Saved(float(at), int(point)) for at, point in zip(planned, points_after, strict=True)]
+        found = [SavePoint(float(at), int(point)) for at, point in zip(planned, points_after, strict=True)]
     return sorted((saved for saved in found if saved.step > 0), key=lambda saved: (saved.point, saved.step))
 
 
@@ -47,10 +51,10 @@ def _point_of(run: Run, step: float) -> int:
     return int(passing[-1]) + 1 if len(passing) else (0 if steps[0] >= step else len(steps))
 
 
-def _from_lines(run: Run) -> list[Saved]:
+def _from_lines(run: Run) -> list[SavePoint]:
     loss, marks = run.loss, [mark for mark in run.marks if mark.kind == "checkpoint"]
     uses = Counter(mark.path for mark in marks)
-    found: dict[tuple[int, float], Saved] = {}
+    found: dict[tuple[int, float], SavePoint] = {}
     befores = np.searchsorted(loss.order, [mark.order for mark in marks], side="right") - 1
     for mark, before in zip(marks, befores.tolist(), strict=True):
         uses[mark.path] -= 1
@@ -65,11 +69,11 @@ def _from_lines(run: Run) -> list[Saved]:
         names_itself = mark.path is not None and any(char.isdigit() for char in mark.path.rsplit("/", 1)[-1])
         path = mark.path if names_itself else None
         if path or (point, step) not in found:  # one save may print several lines
-            found[point, step] = Saved(step, point, path)
+            found[point, step] = SavePoint(step, point, path)
     return list(found.values())
 
 
-def last_safe(saved: list[Saved], first_bad: int, damaged: list[tuple[int, int]]) -> Saved | None:
+def last_safe(saved: list[SavePoint], first_bad: int, damaged: list[tuple[int, int]]) -> SavePoint | None:
     """The last checkpoint before a loss point, and outside the earlier events in `damaged`."""
     while (at := bisect_left(saved, first_bad, key=lambda each: each.point) - 1) >= 0:
         latest = bisect_right(damaged, saved[at].point, key=lambda stretch: stretch[0]) - 1
@@ -79,7 +83,7 @@ def last_safe(saved: list[Saved], first_bad: int, damaged: list[tuple[int, int]]
     return None
 
 
-def spoilt(saved: list[Saved], first_bad: int, last_bad: int) -> tuple[float, ...]:
+def spoilt(saved: list[SavePoint], first_bad: int, last_bad: int) -> tuple[float, ...]:
     first, last = (
         bisect_left(saved, point, key=lambda each: each.point) for point in (first_bad, last_bad + 1)
     )

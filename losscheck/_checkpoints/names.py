@@ -1,14 +1,9 @@
-"""Checkpoints, known by their names alone."""
+"""How frameworks name their checkpoints. A new naming scheme goes here."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from typing import NamedTuple
-
-import numpy as np
-
-from losscheck._core.model import Checkpoint, Run
 
 _WEIGHTS = re.compile(
     r"(?i)(.+?)(\.(pt|pth|ckpt|bin|safetensors|h5|hdf5|keras|weights|caffemodel|pdparams|nemo|tar))+"
@@ -26,7 +21,7 @@ _FOLDER = re.compile(
 _NOT_THE_MODEL = re.compile(r"(?i)optim|sched|rng|meta|sample|scaler")
 
 
-class Saved(NamedTuple):
+class NamedCheckpoint(NamedTuple):
     """A checkpoint whose run is not known yet. Its name gives a step, an epoch or both."""
 
     path: str
@@ -34,49 +29,26 @@ class Saved(NamedTuple):
     epoch: int | None
 
 
-def saved_as(name: str, is_folder: bool) -> Saved | None:
+def checkpoint_named(name: str, is_folder: bool) -> NamedCheckpoint | None:
     """The checkpoint that a file or folder of this name is."""
     if is_folder:
         stem = name if _FOLDER.fullmatch(name) else None
     elif found := _TENSORFLOW.fullmatch(name):
-        return Saved(found[1], int(found[2]), None)
+        return NamedCheckpoint(found[1], int(found[2]), None)
     elif (found := _GLOVE.fullmatch(name)) and (found[2] == "bin" or "vec" in name):
-        return Saved(name, int(found[1]), int(found[1]))
+        return NamedCheckpoint(name, int(found[1]), int(found[1]))
     else:
         stem = found[1] if (found := _WEIGHTS.fullmatch(name)) and not _NOT_THE_MODEL.search(name) else None
     if stem is None:
         return None
     step, epoch = _STEP.search(stem), _EPOCH.search(stem)
     if step or epoch:
-        return Saved(name, int(step[1]) if step else None, int(epoch[1]) if epoch else None)
+        return NamedCheckpoint(name, int(step[1]) if step else None, int(epoch[1]) if epoch else None)
     # A bare number counts what the log counts.
-    return Saved(name, int(found[1]), int(found[1])) if (found := _NUMBERED.fullmatch(stem)) else None
+    return (
+        NamedCheckpoint(name, int(found[1]), int(found[1])) if (found := _NUMBERED.fullmatch(stem)) else None
+    )
 
 
 def is_weights(name: str) -> bool:
     return bool(_WEIGHTS.fullmatch(name))
-
-
-def placed(saved: Iterable[Saved], run: Run) -> tuple[Checkpoint, ...]:
-    """The checkpoints on the run's own steps, one for each. Those that cannot be placed are left out."""
-    paths: dict[float, str] = {}
-    for one in sorted(saved, key=lambda one: (len(one.path), one.path)):
-        if (step := _step_of(one, run)) is not None:
-            paths.setdefault(float(step), one.path)
-    return tuple(Checkpoint(step, paths[step]) for step in sorted(paths))
-
-
-def _step_of(saved: Saved, run: Run) -> float | None:
-    if run.step_kind == "point":
-        return None
-    if run.step_kind == "epoch":
-        # The Trainer's checkpoint-N counts steps, also where its console prints only fractions of epochs.
-        return saved.epoch if np.all(run.loss.step % 1 == 0) else None
-    if saved.step is not None:
-        return saved.step
-    epochs = run.get("epoch")
-    if epochs is None or saved.epoch is None:
-        return None
-    # It is saved as its epoch ends.
-    within = epochs.step[epochs.value == saved.epoch]
-    return float(within[-1]) if len(within) else None

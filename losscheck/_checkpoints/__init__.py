@@ -1,0 +1,1 @@
+"""Checkpoints on disk: `names` recognises them, and `dating` puts them on the steps of a run."""

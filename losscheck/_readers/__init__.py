@@ -19,9 +19,10 @@ from losscheck._readers.tensorboard import TENSORBOARD
 from losscheck._readers.wandb import WANDB
 from losscheck._storage.files import File
 
-_BINARY = (TENSORBOARD, WANDB, MLFLOW_DB)
 FORMATS: tuple[Format, ...] = (
-    *_BINARY,
+    TENSORBOARD,
+    WANDB,
+    MLFLOW_DB,
     JSON_LINES,
     HF_TRAINER,
     JSON,
@@ -32,8 +33,6 @@ FORMATS: tuple[Format, ...] = (
     CONSOLE,
 )
 """The first that recognises a file reads it, so the more particular come first."""
-_PARENTS = {"tensorboard-csv": "csv", "wandb-csv": "csv", "tensorboard-json": "json"}
-"""Names that reports give to variants of a format."""
 
 
 def read_file(file: File, reading: Reading) -> list[Log]:
@@ -62,31 +61,32 @@ def combine(logs: list[Log]) -> list[Log]:
 
 def _named(name: str) -> Format:
     for format in FORMATS:
-        if format.name == _PARENTS.get(name.lower(), name.lower()):
+        if name.lower() in (format.name, *format.variants):
             return format
     raise LosscheckError(f"--format {name}: no such format; `losscheck formats` lists them")
 
 
 def _read_recognised(file: File, reading: Reading) -> list[Log]:
-    format = next(format for format in FORMATS if _fits(format, file))
-    if format not in (JSON_LINES, JSON, TABLE):
+    format = _recognised(file)
+    if not format.may_be_preamble:
         return format.read(file, reading)
-    # Console output may open with a JSON config or a table of settings, and only then print its loss.
     try:
         logs = format.read(file, reading)
         if any(_has_loss(log, reading) for log in logs):
             return logs
-        printed = _printed(file, reading, format)
+        printed = _read_as_console(file, reading, format)
     except LogError:
-        if not (printed := _printed(file, reading, format)):
+        if not (printed := _read_as_console(file, reading, format)):
             raise
     return printed or logs
 
 
-def _fits(format: Format, file: File) -> bool:
-    if format is JSON_LINES and _is_binary(file):  # the first text format
-        raise NotALogError(file.name, "binary data in no format that we read; see `losscheck formats`")
-    return format.recognises(file)
+def _recognised(file: File) -> Format:
+    is_binary = _is_binary(file)
+    for format in FORMATS:
+        if (format.is_binary or not is_binary) and format.recognises(file):
+            return format
+    raise NotALogError(file.name, "binary data in no format that we read; see `losscheck formats`")
 
 
 def _is_binary(file: File) -> bool:
@@ -99,7 +99,7 @@ def _has_loss(log: Log, reading: Reading) -> bool:
     return any(name == reading.metric or role_of(name) == "loss" for name in log.series)
 
 
-def _printed(file: File, reading: Reading, first_guess: Format) -> list[Log]:
+def _read_as_console(file: File, reading: Reading, first_guess: Format) -> list[Log]:
     """The file as console text, if a loss is printed in it step after step."""
     if (
         first_guess is JSON

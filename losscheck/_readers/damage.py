@@ -1,4 +1,4 @@
-"""An account of what a binary log has lost."""
+"""Counts the unreadable bytes of a binary log, for its `damaged` note."""
 
 import posixpath
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Damage:
     first: int = 0
     end: int = -1
     unparsed: int = 0
-    """Records with a sound checksum and no message inside."""
+    """Records with a valid checksum and no message inside."""
 
     def add(self, start: int, end: int) -> None:
         if start < end:
@@ -43,7 +43,7 @@ class Damage:
             Note("damaged", f"{name} {fault}. All whole records were read.", "warning") for fault in faults
         )
 
-    def refuse_if_it_hides_a_run(self, path: str) -> None:
+    def raise_if_values_may_be_lost(self, path: str) -> None:
         """For a file that gave no value. A job that died before its first one leaves just a cut end."""
         if self.places and not (self._only_at_end and self.first and self.lost < _FIRST_RECORDS_BYTES):
             amount = f"{count(self.lost, 'byte')} of {self.size:,}"

@@ -18,3 +18,8 @@ class Format:
     read: Callable[[File, Reading], list[Log]]
     combine: Callable[[list[Log]], list[Log]] = list
     """For formats that spread a run over files: from the logs of one run's folder, one log a training."""
+    variants: tuple[str, ...] = ()
+    """Other names that its logs may carry, which `--format` takes too."""
+    is_binary: bool = False
+    may_be_preamble: bool = False
+    """Console output can open with this format, as with a JSON config, and only then print its loss."""

@@ -211,10 +211,13 @@ JSON_LINES = Format(
     "One JSON record a line: LLaMA-Factory, ms-swift, mmengine, detectron2, W&B history",
     _is_json_lines,
     _read_json_lines,
+    may_be_preamble=True,
 )
 JSON = Format(
     "json",
     "A list of records, a dictionary of lists, or TensorBoard's JSON export",
     lambda file: bool(_DOCUMENT.match(file.head_text)),
     _read_document,
+    variants=("tensorboard-json",),
+    may_be_preamble=True,
 )

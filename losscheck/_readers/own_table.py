@@ -32,7 +32,7 @@ def _read(file: File, reading: Reading) -> list[Log]:
         raise LogError(file.name, "it lacks the columns that `losscheck table` writes; leave out --format")
     names = [name.lower() for name in header.names]
     comma = header.delimiter != "," and "," in decimal_marks(file.head_text.split(header.delimiter))
-    runs: dict[str, _Run] = defaultdict(_Run)
+    runs: dict[str, _TableRun] = defaultdict(_TableRun)
     body = Body(file, header)
     for _, cells in body.rows(body.blocks()):
         row = dict(zip(names, cells, strict=False))
@@ -46,7 +46,7 @@ def _read(file: File, reading: Reading) -> list[Log]:
     return [run.log(file, name if len(runs) > 1 else None) for name, run in runs.items()]
 
 
-class _Run:
+class _TableRun:
     def __init__(self) -> None:
         self._points: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
         self._marks: list[Mark] = []

@@ -1,4 +1,4 @@
-"""From dictionaries, one for each logged moment, to logs."""
+"""Turns records (one dictionary for each logged step) into logs."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ Record = dict[str, Any]
 MAX_NESTING = 32
 """Real records nest two or three levels."""
 _COUNTERS = {("step",), ("global", "step"), ("epoch",)}
-_SPOKEN = {"message", "msg", "event", "text", "info", "status", "error"}
+_MESSAGE_KEYS = {"message", "msg", "event", "text", "info", "status", "error"}
 
 
 class Records:
@@ -47,8 +47,8 @@ class Records:
                 if isinstance(cells[0], dict) or isinstance(cells[-1], dict):
                     self.add(cells, at, f"{prefix}{key}/", depth + 1)
                     continue
-                if key in _SPOKEN:
-                    self._listen(cells, at)
+                if key in _MESSAGE_KEYS:
+                    self._add_marks(cells, at)
                 if not (prefix and words(key) in _COUNTERS and role_of(prefix) is None):
                     self._columns.add(prefix + key, at, cells)
                 else:  # a record's step, wherever it is filed
@@ -62,11 +62,11 @@ class Records:
             for label, series in self._columns.runs()
         ]
 
-    def _listen(self, cells: Sequence[Any], rows: Ints) -> None:
-        telling = {cell for cell in {cell for cell in cells if isinstance(cell, str)} if mark_of(cell, 0)}
-        for cell, row in zip(cells, rows.tolist(), strict=True) if telling else ():
+    def _add_marks(self, cells: Sequence[Any], rows: Ints) -> None:
+        marked = {cell for cell in {cell for cell in cells if isinstance(cell, str)} if mark_of(cell, 0)}
+        for cell, row in zip(cells, rows.tolist(), strict=True) if marked else ():
             line = row if self._columns.rows_are_lines else None
-            if isinstance(cell, str) and cell in telling and (mark := mark_of(cell, row, line)):
+            if isinstance(cell, str) and cell in marked and (mark := mark_of(cell, row, line)):
                 self.marks.append(mark)
 
 

@@ -25,9 +25,9 @@ from losscheck._readers.messages import mark_of
 from losscheck._storage.files import File
 
 _BATCH_CELLS = 200_000
-_FOOT = re.compile(r'"?(?:total|sum|mean|average|min|max)"?[,;\t][^a-df-z]*$', re.IGNORECASE)
+_SUMMARY_ROW = re.compile(r'"?(?:total|sum|mean|average|min|max)"?[,;\t][^a-df-z]*$', re.IGNORECASE)
 """A row that someone added below the log, in a spreadsheet."""
-_FOOT_LINES = 5
+_SUMMARY_LINES = 5
 _CLOSE_IT = "close the open quote, or drop the cell"
 
 
@@ -47,8 +47,10 @@ class Body:
         for block in self._file.blocks():
             lines = lines_of(block.removesuffix("\n").rstrip("\r"))
             if not block.endswith(("\n", "\r")):
-                self._mend_last(lines, [*recent, *lines[:-1]][-COMPARED_CELLS:], done + len(lines))
-            lines[-_FOOT_LINES:] = ["" if _FOOT.match(line) else line for line in lines[-_FOOT_LINES:]]
+                self._drop_cut_cell(lines, [*recent, *lines[:-1]][-COMPARED_CELLS:], done + len(lines))
+            lines[-_SUMMARY_LINES:] = [
+                "" if _SUMMARY_ROW.match(line) else line for line in lines[-_SUMMARY_LINES:]
+            ]
             skipped = max(0, self._header.line - done)
             yield done + skipped + 1, (recent := lines[skipped:])
             done += len(lines)
@@ -73,7 +75,7 @@ class Body:
         if end > start + 1 and cells[-1].count(delimiter) >= end - start:
             raise LogError(self._file.name, f"line {start}: a quote swallows the later rows; {_CLOSE_IT}")
 
-    def _mend_last(self, lines: list[str], before: list[str], number: int) -> None:
+    def _drop_cut_cell(self, lines: list[str], before: list[str], number: int) -> None:
         """Drop the last cell of a file that stops inside it."""
         delimiter = self._header.delimiter
         cells = cells_of(lines[-1], delimiter)
@@ -110,7 +112,7 @@ class _Table:
         self._columns = Columns(rows_are_lines=True)
         above = lines_of(file.head_text)[: max(0, header.line - 1)] if header.line > 1 else []
         self._marks = [mark for line, text in enumerate(above, 1) if (mark := mark_of(text, line, line))]
-        self._misfits: list[int] = []
+        self._too_wide: list[int] = []
         self._decimal_commas: dict[str, bool] = {}
 
     def add_plain(self, first: int, lines: list[str]) -> bool:
@@ -127,7 +129,7 @@ class _Table:
     def add(self, batch: list[Row]) -> None:
         width = len(self._header.names)
         if self._header.delimiter in ON_CONSOLE or any(len(cells) != width for _, cells in batch):
-            batch = self._sift(batch)
+            batch = self._fitting_rows(batch)
         if batch:
             lines, rows = zip(*batch, strict=True)
             self._add_columns(np.array(lines), list(zip(*rows, strict=True)))
@@ -142,8 +144,8 @@ class _Table:
         for name, cells in named.items():
             self._columns.add(name, lines, cells, self._decimal_commas[name])
 
-    def _sift(self, batch: list[Row]) -> list[Row]:
-        """The rows that fit the header. What else was printed may still say something."""
+    def _fitting_rows(self, batch: list[Row]) -> list[Row]:
+        """The rows that fit the header. Other lines are searched for messages."""
         width, on_console = len(self._header.names), self._header.delimiter in ON_CONSOLE
         rows: list[Row] = []
         for line, cells in batch:
@@ -154,7 +156,7 @@ class _Table:
             elif on_console and rows and "/" in cells[0] and rows[-1][1][0] == cells[0]:
                 rows[-1] = (line, cells)  # a progress bar, drawn again
             elif any(cells[width:]):
-                self._misfits.append(line)
+                self._too_wide.append(line)
             else:
                 rows.append((line, (cells + [""] * width)[:width]))
         return rows
@@ -177,8 +179,8 @@ class _Table:
     def logs(self) -> list[Log]:
         file, names = self._file, self._header.names
         runs = list(self._columns.runs())
-        if self._misfits and not runs[0][1]:
-            reason = f"line {self._misfits[0]} has more cells than the header; quote cells with a delimiter"
+        if self._too_wide and not runs[0][1]:
+            reason = f"line {self._too_wide[0]} has more cells than the header; quote cells with a delimiter"
             raise LogError(file.name, reason)
         if {words(name) for name in names} >= {("wall", "time"), ("step",), ("value",)}:
             values = {name: one for name, one in runs[0][1].items() if words(name) == ("value",)}
@@ -188,7 +190,7 @@ class _Table:
             return [Log("wandb-csv", (file.name,), series, label=run) for run, series in exported.items()]
         log = Log("csv", (file.name,), {}, tuple(self._marks), facts=facts_from_keys(names))
         faults = {
-            "Rows with more cells than the header": self._misfits,
+            "Rows with more cells than the header": self._too_wide,
             "Cells of the loss that are not just a number": self._columns.garbled,
         }
         notes = (
@@ -205,4 +207,6 @@ TABLE = Format(
     "Any table with a loss: Lightning, Keras, Ultralytics, TensorBoard and W&B exports",
     lambda file: find_header(file.head_text) is not None,
     _read,
+    variants=("tensorboard-csv", "wandb-csv"),
+    may_be_preamble=True,
 )

@@ -36,17 +36,17 @@ _INTEGER, _NUMBER, _JSON = key(5, VARINT), key(6, FIXED64), key(8, SIZED)
 
 
 def _read(file: File, reading: Reading) -> list[Log]:
-    run, damage = _Run(), Damage()
+    run, damage = _RunRecords(), Damage()
     rows = run.history(_records(file, damage), damage)
     log = records_to_log(file, "wandb", iter(lambda: list(islice(rows, _BATCH_ROWS)), []))
     if not log.series:
-        damage.refuse_if_it_hides_a_run(file.name)
+        damage.raise_if_values_may_be_lost(file.name)
     facts = facts_from_arguments(log.facts.framework, run.config)
     return [replace(log, notes=(*log.notes, *damage.notes(file.name)), facts=facts, label=run.name)]
 
 
-class _Run:
-    """Gives the rows of a run's history, and keeps what its other records say."""
+class _RunRecords:
+    """Gives the rows of a run's history, and keeps the name and config from its other records."""
 
     def __init__(self) -> None:
         self.name: str | None = None
@@ -106,7 +106,7 @@ def _without_media(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _records(file: File, damage: Damage) -> Iterator[bytes]:
-    """Every record whose fragments are all sound. Other bytes are entered in `damage`."""
+    """Every record whose fragments are all intact. Other bytes are entered in `damage`."""
     pieces: list[bytes] = []
     whole_until = fragment_end = _FILE_HEADER
     for start, kind, payload in _fragments(file, damage):
@@ -156,4 +156,5 @@ WANDB = Format(
     "W&B's run-ID.wandb files, synced or offline",
     lambda file: file.head.startswith(_MAGIC),
     _read,
+    is_binary=True,
 )

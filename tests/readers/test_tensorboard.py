@@ -150,7 +150,7 @@ def decode(chunks):
 @given(records(), st.sampled_from([7, 1000, 5000, 1 << 20]))
 def test_the_fast_path_equals_the_general_one(content, size):
     fast = decode(content[at : at + size] for at in range(0, len(content), size))
-    with mock.patch.object(framing, "MIN_STRETCH", 10**9), mock.patch.object(scalars, "MIN_ALIKE", 10**9):
+    with mock.patch.object(framing, "MIN_CHAIN", 10**9), mock.patch.object(scalars, "MIN_ALIKE", 10**9):
         general = decode([content])
     np.testing.assert_equal(fast, general)
 

@@ -114,4 +114,5 @@ MLFLOW_DB = Format(
     "MLflow's SQLite store (mlflow.db), opened read-only",
     lambda file: file.head.startswith(_MAGIC),
     _read,
+    is_binary=True,
 )

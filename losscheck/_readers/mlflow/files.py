@@ -15,8 +15,8 @@ from losscheck._core.reading import Reading
 from losscheck._core.words import count
 from losscheck._readers.format import Format
 from losscheck._readers.frameworks import facts_from_keys
+from losscheck._readers.interleave import interleave
 from losscheck._readers.mlflow.metric import metric
-from losscheck._readers.timeline import interleave
 from losscheck._storage.files import File
 
 _NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
@@ -38,7 +38,7 @@ def _path(file: File) -> str:
     return Path(file.local_path).absolute().as_posix() if file.local_path else file.name
 
 
-def _split(path: str) -> tuple[str, str]:
+def _run_and_metric(path: str) -> tuple[str, str]:
     """The run's folder and the metric's name, whose slashes have become folders."""
     if found := _IN_A_STORE.fullmatch(path) or _MOVED.fullmatch(path):
         return found[1] or "", found[2]
@@ -47,8 +47,8 @@ def _split(path: str) -> tuple[str, str]:
 
 
 def _read(file: File, reading: Reading) -> list[Log]:
-    run, name = _split(_path(file))
-    meta = _beside(file, run, "meta.yaml")
+    run, name = _run_and_metric(_path(file))
+    meta = _run_file_text(file, run, "meta.yaml")
     # A logged model keeps a second copy of its run's metrics.
     if _setting(meta, "lifecycle_stage") == "deleted" or _OF_A_MODEL.search(run):
         return []
@@ -57,7 +57,7 @@ def _read(file: File, reading: Reading) -> list[Log]:
         raise LogError(file.name, "it has no `time value step` line; pass a file from a run's metrics folder")
     message = f"{count(lost, 'line')} of the metric {name} could not be read. All whole lines were."
     notes = (Note("damaged", message, "warning"),) if lost else ()
-    label = _beside(file, run, "tags/mlflow.runName").strip() or _setting(meta, "run_name")
+    label = _run_file_text(file, run, "tags/mlflow.runName").strip() or _setting(meta, "run_name")
     series = {name: metric(name, np.arange(len(points)), *points.T.copy())}
     return [Log("mlflow", (file.name,), series, notes=notes, label=label or None)]
 
@@ -75,7 +75,7 @@ def _points(file: File) -> tuple[Floats, int]:
     return points, lines - len(points)
 
 
-def _beside(file: File, run: str, name: str) -> str:
+def _run_file_text(file: File, run: str, name: str) -> str:
     """The text of another file of the run, or nothing where it is missing."""
     try:
         if file.neighbour:

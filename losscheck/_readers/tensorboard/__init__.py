@@ -19,7 +19,7 @@ _WALL_TIME_KEY = b"\x09"
 def _recognises(file: File) -> bool:
     if _VERSION_FIELD in file.head[:64]:
         return True
-    # Only the name can vouch for a file whose first record is damaged.
+    # Only the name can identify a file whose first record is damaged.
     start = framing.next_header(file.head, 0) if "tfevents" in file.name else 0
     if start is None or framing.payload_length(file.head, start) is None:
         return False
@@ -34,7 +34,7 @@ def _read(file: File, reading: Reading) -> list[Log]:
         scalars.add(block)
     series = scalars.series()
     if not series:
-        damage.refuse_if_it_hides_a_run(file.name)
+        damage.raise_if_values_may_be_lost(file.name)
         return []
     facts = facts_of(file.name, series, scalars.texts)
     return [Log("tensorboard", (file.name,), series, tuple(scalars.marks), damage.notes(file.name), facts)]
@@ -46,4 +46,5 @@ TENSORBOARD = Format(
     _recognises,
     _read,
     combine,
+    is_binary=True,
 )

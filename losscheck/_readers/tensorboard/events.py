@@ -1,4 +1,4 @@
-"""Where things lie in one Event message. Field numbers are those of TensorBoard's .proto files."""
+"""Where the fields of one Event message lie. Field numbers are those of TensorBoard's .proto files."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ _NUMERIC = {
 }
 
 
-class Number(NamedTuple):
-    """The place of a number. One that was left out is empty, and reads as zero."""
+class NumberField(NamedTuple):
+    """Where a number is stored. One that was left out is empty, and reads as zero."""
 
     start: int = 0
     end: int = 0
@@ -49,30 +49,32 @@ class Number(NamedTuple):
         return int.from_bytes(data[self.start : self.end], "little")
 
 
-class Scalar(NamedTuple):
+class ScalarField(NamedTuple):
     tag: Span
     dtype: str
-    number: Number
+    number: NumberField
 
 
 @dataclass(slots=True)
-class Event:
-    time: Number = Number()  # noqa: RUF009
-    step: Number = Number()  # noqa: RUF009
-    scalars: list[Scalar] = field(default_factory=list)
+class EventLayout:
+    """Byte offsets rather than values, so that one parse serves all records of the same shape."""
+
+    time: NumberField = NumberField()  # noqa: RUF009
+    step: NumberField = NumberField()  # noqa: RUF009
+    scalars: list[ScalarField] = field(default_factory=list)
     texts: list[tuple[Span, Span]] = field(default_factory=list)
     """The tag and the content of each text summary."""
     checkpoint: str | None = None
 
 
-def parse(data: bytes, start: int, end: int) -> Event:
+def parse(data: bytes, start: int, end: int) -> EventLayout:
     """Raises `WireError` where `data[start:end]` is no message."""
-    event = Event()
+    event = EventLayout()
     for which, left, right in fields(data, start, end):
         if which == _WALL_TIME:
-            event.time = Number(left, right)
+            event.time = NumberField(left, right)
         elif which == _STEP:
-            event.step = Number(left, right, is_varint=True)
+            event.step = NumberField(left, right, is_varint=True)
         elif which == _SUMMARY:
             for inner, value_start, value_end in fields(data, left, right):
                 if inner == _VALUE:
@@ -84,12 +86,12 @@ def parse(data: bytes, start: int, end: int) -> Event:
     return event
 
 
-def _add_value(event: Event, data: bytes, value: dict[int, Span]) -> None:
+def _add_value(event: EventLayout, data: bytes, value: dict[int, Span]) -> None:
     tag = value.get(_TAG)
     if tag is None or tag[0] == tag[1]:
         return
     if _SIMPLE_VALUE in value:
-        event.scalars.append(Scalar(tag, "float32", Number(*value[_SIMPLE_VALUE])))
+        event.scalars.append(ScalarField(tag, "float32", NumberField(*value[_SIMPLE_VALUE])))
     elif _TENSOR in value:
         plugin = _plugin(data, value.get(_METADATA, _NOTHING))
         tensor = spans(data, *value[_TENSOR])
@@ -97,7 +99,7 @@ def _add_value(event: Event, data: bytes, value: dict[int, Span]) -> None:
             event.texts.append((tag, tensor[_STRING_VAL]))
         # TensorFlow 1 names the plugin at a tag's first point only.
         elif plugin in ("scalars", "") and (found := _only_number(data, tensor)):
-            event.scalars.append(Scalar(tag, *found))
+            event.scalars.append(ScalarField(tag, *found))
 
 
 def _plugin(data: bytes, metadata: Span) -> str:
@@ -105,7 +107,7 @@ def _plugin(data: bytes, metadata: Span) -> str:
     return text(data, *spans(data, *plugin_data).get(_PLUGIN_NAME, _NOTHING))
 
 
-def _only_number(data: bytes, tensor: dict[int, Span]) -> tuple[str, Number] | None:
+def _only_number(data: bytes, tensor: dict[int, Span]) -> tuple[str, NumberField] | None:
     """The type and place of a tensor's value, if it holds exactly one number."""
     numeric = _NUMERIC.get(_integer(data, tensor.get(_DTYPE)))
     if numeric is None:
@@ -121,7 +123,7 @@ def _only_number(data: bytes, tensor: dict[int, Span]) -> tuple[str, Number] | N
     start, end = tensor[place]
     is_varint = place != _CONTENT and wire_type == VARINT
     whole = end == (varint(data, start, end)[1] if is_varint else start + size)
-    return (dtype, Number(start, end, is_varint)) if whole else None
+    return (dtype, NumberField(start, end, is_varint)) if whole else None
 
 
 def _integer(data: bytes, span: Span | None) -> int:

@@ -8,7 +8,7 @@ from losscheck._core.model import Facts
 from losscheck._readers.arguments import facts_from_arguments, parse_value
 
 _TRAINER_ARGUMENTS = "args/text_summary"
-_TELLTALE_TAGS = {
+_FRAMEWORK_TAGS = {
     # A framework comes before those that it is built on.
     "trl": {"train/objective/kl", "train/rewards/chosen", "train/reward_std", "objective/kl"},
     "transformers": {_TRAINER_ARGUMENTS, "train/total_flos", "train/train_samples_per_second"},
@@ -25,6 +25,6 @@ def facts_of(file_name: str, tags: Collection[str], texts: Mapping[str, str]) ->
     seen = {*tags, *texts}
     # Only TensorFlow 2's own writer ends a name so.
     writer = "tensorflow" if file_name.endswith(".v2") else None
-    framework = next((name for name, telltale in _TELLTALE_TAGS.items() if telltale & seen), writer)
+    framework = next((name for name, own in _FRAMEWORK_TAGS.items() if own & seen), writer)
     arguments = parse_value(texts.get(_TRAINER_ARGUMENTS, ""))
     return facts_from_arguments(framework, arguments if isinstance(arguments, dict) else {})

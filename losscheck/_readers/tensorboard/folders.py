@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from losscheck._core.model import Floats, Log, Note, Series
-from losscheck._readers.timeline import interleave
+from losscheck._readers.interleave import interleave
 
 _TRAINING = re.compile(r"train(ing)?", re.IGNORECASE)
 _VALIDATION = re.compile(r"(validation|valid|val|test|eval|evaluation|dev)([_-].*)?", re.IGNORECASE)
@@ -28,10 +28,11 @@ def combine(logs: list[Log]) -> list[Log]:
     runs: dict[PurePosixPath, list[Log]] = defaultdict(list)
     for folder, files in folders.items():
         # A lone folder is the run, even if it is called "test".
-        home, names = _home(folder, files) if len(folders) > 1 else (folder, {})
-        runs[home] += [_renamed(log, names) for log in _merge_ranks(files)]
+        run_folder, names = _run_folder(folder, files) if len(folders) > 1 else (folder, {})
+        runs[run_folder] += [_renamed(log, names) for log in _merge_ranks(files)]
     return [
-        replace(interleave(parts), label=home.name if len(runs) > 1 else None) for home, parts in runs.items()
+        replace(interleave(parts), label=run_folder.name if len(runs) > 1 else None)
+        for run_folder, parts in runs.items()
     ]
 
 
@@ -50,7 +51,7 @@ def _times(series: Series) -> Floats:
     return np.zeros(len(series)) if series.time is None else series.time
 
 
-def _home(folder: PurePosixPath, files: list[Log]) -> tuple[PurePosixPath, dict[str, str]]:
+def _run_folder(folder: PurePosixPath, files: list[Log]) -> tuple[PurePosixPath, dict[str, str]]:
     """The folder of the run that these files belong to, and what their tags are called in that run."""
     tags = {tag for log in files for tag in log.series}
     if len(tags) == 1:
@@ -84,7 +85,7 @@ def _merge_ranks(files: list[Log]) -> list[Log]:
 
 
 def _are_ranks(one: Log, other: Log) -> bool:
-    """Whether two files tell of the same steps of one training, rather than of a restart or another run."""
+    """Whether two files log the same steps of one training, rather than of a restart or another run."""
     pairs = []
     for tag in sorted(one.series.keys() & other.series):
         shared = slice(min(len(one.series[tag]), len(other.series[tag])))

@@ -20,10 +20,10 @@ from losscheck._core.model import Ints
 from losscheck._readers.damage import Damage
 
 HEADER, FOOTER = 12, 4
-MIN_STRETCH = 32
+MIN_CHAIN = 32
 """Fewer records than this are quicker to check one by one than with numpy."""
 _SHORT = 4096
-"""Records that hold only scalars are shorter than this, and come in long stretches."""
+"""Records that hold only scalars are shorter than this, and come in long chains."""
 _CACHE_BYTES = 64 << 10
 """Passes over every byte are much quicker in pieces that stay in the processor's cache."""
 _MASK_DELTA = 0xA282EAD8
@@ -61,7 +61,7 @@ def next_header(data: bytes, start: int) -> int | None:
 
 
 def blocks(chunks: Iterable[bytes], damage: Damage) -> Iterator[Block]:
-    """Every sound record, in file order. All other bytes are entered in `damage`."""
+    """Every intact record, in file order. All other bytes are entered in `damage`."""
     held: list[bytes] = []
     offset = wanted = 0
     for chunk in chunks:
@@ -78,15 +78,15 @@ def blocks(chunks: Iterable[bytes], damage: Damage) -> Iterator[Block]:
 
 def _split(data: bytes, offset: int, damage: Damage, last: bool) -> tuple[Block, int]:
     """The records in `data`, and where the bytes begin that must wait for the next chunk."""
-    stretches = _stretches(data)
+    chains = _record_chains(data)
     single: list[int] = []
     bulk: list[Ints] = []
     at = 0
     while at < len(data):
-        stretch = stretches.get(at)
-        if stretch is not None and _sound(data, stretch):
-            bulk.append(stretch[:-1])
-            at = int(stretch[-1])
+        chain = chains.get(at)
+        if chain is not None and _checksums_hold(data, chain):
+            bulk.append(chain[:-1])
+            at = int(chain[-1])
             continue
         length = payload_length(data, at)
         end = at + HEADER + (0 if length is None else length + FOOTER)
@@ -106,9 +106,9 @@ def _split(data: bytes, offset: int, damage: Damage, last: bool) -> tuple[Block,
     return Block(data, headers + HEADER, at_every_byte(data, "<u4")[headers].astype(np.int64)), at
 
 
-def _stretches(data: bytes) -> dict[int, Ints]:
+def _record_chains(data: bytes) -> dict[int, Ints]:
     """Chains of short records, by where they start: the offset of each header, then that of the end."""
-    if len(data) < MIN_STRETCH * (HEADER + FOOTER):
+    if len(data) < MIN_CHAIN * (HEADER + FOOTER):
         return {}
     headers = _short_lengths(np.frombuffer(data, np.uint8)[:-FOOTER])
     words = at_every_byte(data, "<u4")
@@ -120,7 +120,7 @@ def _stretches(data: bytes) -> dict[int, Ints]:
     cuts = np.concatenate([[0], np.flatnonzero(ends[:-1] != headers[1:]) + 1, [len(headers)]])
     return {
         int(headers[cuts[i]]): np.append(headers[cuts[i] : cuts[i + 1]], ends[cuts[i + 1] - 1])
-        for i in np.flatnonzero(np.diff(cuts) >= MIN_STRETCH)
+        for i in np.flatnonzero(np.diff(cuts) >= MIN_CHAIN)
     }
 
 
@@ -134,14 +134,14 @@ def _short_lengths(data: NDArray[np.uint8]) -> Ints:
     return np.concatenate(found)
 
 
-def _sound(data: bytes, stretch: Ints) -> bool:
-    """Verify every payload of a stretch in one pass of the processor's CRC instruction.
+def _checksums_hold(data: bytes, chain: Ints) -> bool:
+    """Verify every payload of a chain in one pass of the processor's CRC instruction.
 
     A payload followed by its inverted checksum takes the register from all ones to zero. With each header
-    replaced by bytes that take it from zero back to all ones, a sound stretch leaves the register at zero.
+    replaced by bytes that take it from zero back to all ones, an intact chain leaves the register at zero.
     """
-    copy = np.frombuffer(data, np.uint8)[stretch[0] : stretch[-1]].copy()
-    headers, footers = stretch[:-1] - stretch[0], stretch[1:] - (stretch[0] + FOOTER)
+    copy = np.frombuffer(data, np.uint8)[chain[0] : chain[-1]].copy()
+    headers, footers = chain[:-1] - chain[0], chain[1:] - (chain[0] + FOOTER)
     words = at_every_byte(copy, "<u4")
     rotated = words[footers] - np.uint32(_MASK_DELTA)
     words[footers] = ~(rotated >> 17 | rotated << 15)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from losscheck._core.model import Floats, Ints, Mark, Series
 from losscheck._readers.damage import Damage
 from losscheck._readers.protobuf import WireError, text
-from losscheck._readers.tensorboard.events import Event, Number, parse
+from losscheck._readers.tensorboard.events import EventLayout, NumberField, parse
 from losscheck._readers.tensorboard.framing import Block, at_every_byte
 
 MIN_ALIKE = 16
@@ -52,7 +52,7 @@ class Scalars:
     def add(self, block: Block) -> None:
         found: list[Points] = []
         odd = np.ones(len(block.starts), dtype=bool)
-        for event, rows, which in _alike(block):
+        for event, rows, which in _same_layout_groups(block):
             found += self._from_columns(event, rows, which + self._records)
             odd[which] = False
         found += self._one_by_one(block, np.flatnonzero(odd))
@@ -78,7 +78,7 @@ class Scalars:
     def _number(self, tag: str) -> int:
         return self._tags.setdefault(tag, len(self._tags))
 
-    def _from_columns(self, event: Event, rows: Rows, order: Ints) -> Iterator[Points]:
+    def _from_columns(self, event: EventLayout, rows: Rows, order: Ints) -> Iterator[Points]:
         step, time = _decode(_bits(rows, event.step), "int64"), _decode(_bits(rows, event.time), "float64")
         for (start, end), dtype, number in event.scalars:
             names, which = _distinct(rows[:, start:end])
@@ -119,7 +119,7 @@ class Scalars:
             )
 
 
-def _alike(block: Block) -> Iterator[tuple[Event, Rows, Ints]]:
+def _same_layout_groups(block: Block) -> Iterator[tuple[EventLayout, Rows, Ints]]:
     """Groups of records with one layout: that layout, their bytes, and their numbers in the block."""
     counts = np.bincount(block.lengths[(block.lengths > 0) & (block.lengths < _MAX_TEMPLATE_BYTES)])
     for length in np.flatnonzero(counts >= MIN_ALIKE).tolist():
@@ -130,7 +130,7 @@ def _alike(block: Block) -> Iterator[tuple[Event, Rows, Ints]]:
                 break
             middle = len(which) // 2
             template = records[block.starts[which[middle]]].tobytes()
-            event = Event()
+            event = EventLayout()
             with suppress(WireError):
                 event = parse(template, 0, length)
             if not event.scalars or event.texts or event.checkpoint is not None:
@@ -148,7 +148,7 @@ def _alike(block: Block) -> Iterator[tuple[Event, Rows, Ints]]:
             which = which[other]
 
 
-def _fixed_bits(event: Event, length: int) -> Rows:
+def _fixed_bits(event: EventLayout, length: int) -> Rows:
     """The bits that decide how a record parses. In a varint, that is the top bit of each byte."""
     mask = np.full(length, 0xFF, dtype=np.uint8)
     for number in (event.time, event.step, *(scalar.number for scalar in event.scalars)):
@@ -158,8 +158,8 @@ def _fixed_bits(event: Event, length: int) -> Rows:
     return mask
 
 
-def _bits(rows: Rows, number: Number) -> Bits:
-    """`Number.bits` of every row."""
+def _bits(rows: Rows, number: NumberField) -> Bits:
+    """`NumberField.bits` of every row."""
     columns = rows[:, number.start : number.end]
     if columns.size and not number.is_varint:
         return columns.view(f"<u{columns.shape[1]}")[:, 0].astype(np.uint64)

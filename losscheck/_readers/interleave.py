@@ -18,10 +18,10 @@ def interleave(logs: Sequence[Log]) -> Log:
         return logs[0]
     pieces: dict[str, list[Series]] = defaultdict(list)
     marks = []
-    for log, places in zip(logs, _places(logs), strict=True):
+    for log, orders in zip(logs, _merged_orders(logs), strict=True):
         for name, series in log.series.items():
-            pieces[name].append(replace(series, order=places[series.order]))
-        marks += [replace(mark, order=int(places[mark.order])) for mark in log.marks]
+            pieces[name].append(replace(series, order=orders[series.order]))
+        marks += [replace(mark, order=int(orders[mark.order])) for mark in log.marks]
     return replace(
         logs[0],
         paths=tuple(dict.fromkeys(chain.from_iterable(log.paths for log in logs))),
@@ -32,24 +32,24 @@ def interleave(logs: Sequence[Log]) -> Log:
     )
 
 
-def _places(logs: Sequence[Log]) -> list[Ints]:
+def _merged_orders(logs: Sequence[Log]) -> list[Ints]:
     """For each log, the merged order of each of its records."""
     clocks, steps = [], []
     ended: dict[str, float] = {}
     for log in logs:
-        clock, step = _progress(log)
+        clock, step = _clock_and_step(log)
         earliest = max((ended[name] for name in log.series if name in ended), default=-np.inf)
         clocks.append(np.maximum(clock, np.nextafter(earliest, np.inf)))
         steps.append(step)
         ended.update(dict.fromkeys(log.series, clocks[-1][-1]))
     # A clock that counts milliseconds or seconds gives many records one time. The step then decides.
     sequence = np.lexsort((np.concatenate(steps), np.concatenate(clocks)))
-    places = np.empty(len(sequence), dtype=np.int64)
-    places[sequence] = np.arange(len(sequence))
-    return np.split(places, np.cumsum([len(clock) for clock in clocks])[:-1])
+    orders = np.empty(len(sequence), dtype=np.int64)
+    orders[sequence] = np.arange(len(sequence))
+    return np.split(orders, np.cumsum([len(clock) for clock in clocks])[:-1])
 
 
-def _progress(log: Log) -> tuple[Floats, Floats]:
+def _clock_and_step(log: Log) -> tuple[Floats, Floats]:
     """The latest time and the highest step that a log has reached, at each of its records."""
     last = [int(series.order[-1]) for series in log.series.values()] + [mark.order for mark in log.marks]
     clock, step = np.zeros((2, max(last, default=0) + 1))

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from losscheck._names import role_of, step_doubt
 from losscheck._readers.cells import to_number
-from losscheck._readers.console.screen import without_escapes
+from losscheck._readers.console.escapes import without_escapes
 
 _DELIMITERS = (",", "\t", ";", "|", "│", "  ", " ")
 """The last four are columns on a console, where other output comes between the rows."""

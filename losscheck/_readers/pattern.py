@@ -10,7 +10,7 @@ from losscheck._core.errors import LosscheckError, NotALogError
 from losscheck._core.model import Log
 from losscheck._core.reading import Reading
 from losscheck._readers.columns import Columns
-from losscheck._readers.console.screen import without_escapes
+from losscheck._readers.console.escapes import without_escapes
 from losscheck._readers.messages import mark_of
 from losscheck._storage.files import File
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from losscheck._core.errors import NotALogError
 from losscheck._readers.console import shapes
-from losscheck._readers.console.harvest import SECTIONS, Harvest
+from losscheck._readers.console.extraction import SECTIONS, Extractor
 from losscheck._readers.console.template import template_of
 from tests.readers.logs import codes, points, run_of, runs_of
 
@@ -138,7 +138,7 @@ LINES = st.lists(PAIRS.map("".join), max_size=4).map("".join)
 @pytest.mark.parametrize("many_shapes", [0, shapes.MANY_SHAPES])
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(lines=st.lists(LINES, min_size=1, max_size=6), turn=st.integers(1, 9))
-def test_harvesting_by_shape_equals_parsing_each_line(many_shapes, lines, turn):
+def test_extracting_by_shape_equals_parsing_each_line(many_shapes, lines, turn):
     other_digits = str.maketrans("0123456789", "0123456789"[turn:] + "0123456789"[:turn])
     lines += [line.translate(other_digits) for line in lines] + [line.replace(".", ".75") for line in lines]
     expected = {}
@@ -149,12 +149,12 @@ def test_harvesting_by_shape_equals_parsing_each_line(many_shapes, lines, turn):
                 (row, float(line[start:end].replace(",", "")))
             )
 
-    harvest = Harvest()
+    extractor = Extractor()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shapes, "MANY_SHAPES", many_shapes)
         for block in (lines[:2], lines[2:]):
-            harvest.add("".join(f"{line}\n" for line in block))
-    columns = harvest.columns()
+            extractor.add("".join(f"{line}\n" for line in block))
+    columns = extractor.columns()
     columns.pop(SECTIONS, None)
     assert columns.keys() == expected.keys()
     for key, column in columns.items():

@@ -1,4 +1,8 @@
-"""Console text: any line with a loss in it."""
+"""Console text: any line with a loss in it.
+
+`template` parses one line, by the general rule of `pairs` or a pattern in `dialects`. `extraction` applies
+each template to all lines of its shape. `candidates` makes series of them, and this module picks among those.
+"""
 
 from __future__ import annotations
 
@@ -13,11 +17,11 @@ from losscheck._core.model import Log, Note, Series
 from losscheck._core.reading import Reading
 from losscheck._names import loss_doubt, may_stand_in, role_of, words
 from losscheck._readers.cells import cut_note
+from losscheck._readers.console.candidates import Candidate, Candidates
 from losscheck._readers.console.counts import UNNAMED
-from losscheck._readers.console.cut import without_cut_number
-from losscheck._readers.console.harvest import SAID, Harvest
-from losscheck._readers.console.screen import without_escapes
-from losscheck._readers.console.streams import Stream, Streams
+from losscheck._readers.console.cut_number import without_cut_number
+from losscheck._readers.console.escapes import without_escapes
+from losscheck._readers.console.extraction import IN_MESSAGE, Extractor
 from losscheck._readers.format import Format
 from losscheck._readers.frameworks import facts_from_text
 from losscheck._storage.files import File
@@ -30,55 +34,57 @@ MAX_NAME_WORDS = 4
 
 
 def _read(file: File, reading: Reading) -> list[Log]:
-    harvest, notes = _harvest(file, reading.metric)
-    streams = Streams(harvest.columns(), harvest.lines_of).best()
-    streams = {name: stream for name, stream in streams.items() if _is_series(stream)}
-    if any(role_of(name) == "loss" for name in streams):
-        streams = {name: one for name, one in streams.items() if role_of(name) or name == reading.metric}
-    elif not any(_is_of_use(one, reading.metric) for one in streams.values()):
+    extractor, notes = _extract(file, reading.metric)
+    candidates = Candidates(extractor.columns(), extractor.lines_of).best()
+    candidates = {name: one for name, one in candidates.items() if _is_series(one)}
+    if any(role_of(name) == "loss" for name in candidates):
+        candidates = {
+            name: one for name, one in candidates.items() if role_of(name) or name == reading.metric
+        }
+    elif not any(_is_of_use(one, reading.metric) for one in candidates.values()):
         raise NotALogError(
             file.name, "no line holds a loss; wait until one is logged, or describe its line with --pattern"
         )
-    companions = Counter(stream.key[0] for stream in streams.values())
+    companions = Counter(one.key[0] for one in candidates.values())
 
-    def merit(stream: Stream) -> tuple[bool, bool, int, int]:
-        name = stream.series.name
-        return name == reading.metric, role_of(name) == "loss", len(stream.series), companions[stream.key[0]]
+    def preference(one: Candidate) -> tuple[bool, bool, int, int]:
+        name = one.series.name
+        return name == reading.metric, role_of(name) == "loss", len(one.series), companions[one.key[0]]
 
-    main = max(streams.values(), key=merit)
-    series = {name: stream.series for name, stream in streams.items() if _adds_to(main, stream)}
+    main = max(candidates.values(), key=preference)
+    series = {name: one.series for name, one in candidates.items() if _adds_to(main, one)}
     series |= _epochs(main)
-    facts = facts_from_text(harvest.examples[main.key], _preamble(file, main.series))
+    facts = facts_from_text(extractor.examples[main.key], _preamble(file, main.series))
     if np.isfinite(main.total[-1]):
         facts = replace(facts, planned_steps=float(main.total[-1]))
     format_name = "glove" if facts.framework == "glove" else "console"
-    return [Log(format_name, (file.name,), series, tuple(harvest.marks), notes, facts)]
+    return [Log(format_name, (file.name,), series, tuple(extractor.marks), notes, facts)]
 
 
-def _harvest(file: File, wanted: str | None) -> tuple[Harvest, tuple[Note, ...]]:
-    harvest, before = Harvest(wanted), ""
+def _extract(file: File, wanted: str | None) -> tuple[Extractor, tuple[Note, ...]]:
+    extractor, before = Extractor(wanted), ""
     notes: tuple[Note, ...] = ()
     for block in map(without_escapes, file.blocks()):
         whole = block if block.endswith(("\n", "\r")) else without_cut_number(block, before, wanted)
         if len(whole) < len(block):
-            notes = (cut_note(harvest.lines + 1),)
-        harvest.add(whole)
+            notes = (cut_note(extractor.lines + 1),)
+        extractor.add(whole)
         before = block
-    return harvest, notes
+    return extractor, notes
 
 
-def _is_of_use(stream: Stream, wanted: str | None) -> bool:
-    name = stream.series.name
-    is_counted = stream.key[0].step_name or stream.key[0].has_epoch
-    stands_in = may_stand_in(name) and is_counted and len(stream.series) >= MIN_UNCOUNTED_LINES
+def _is_of_use(one: Candidate, wanted: str | None) -> bool:
+    name = one.series.name
+    is_counted = one.key[0].step_name or one.key[0].has_epoch
+    stands_in = may_stand_in(name) and is_counted and len(one.series) >= MIN_UNCOUNTED_LINES
     return role_of(name) in ("val_loss", "kl") or name == wanted or bool(stands_in)
 
 
-def _is_series(stream: Stream) -> bool:
+def _is_series(one: Candidate) -> bool:
     """False for a setting, a line of source code, or a sentence."""
-    (kind, _, sign), series = stream.key, stream.series
-    is_counted = np.isfinite(series.step).any() or np.isfinite(stream.epoch).any()
-    if kind == SAID:
+    (kind, _, sign), series = one.key, one.series
+    is_counted = np.isfinite(series.step).any() or np.isfinite(one.epoch).any()
+    if kind == IN_MESSAGE:
         return len(words(series.name)) <= MAX_NAME_WORDS
     if len(series) >= MIN_UNCOUNTED_LINES:
         return bool(
@@ -94,7 +100,7 @@ def _is_series(stream: Stream) -> bool:
     return (bool(sign) or kind.step_name == UNNAMED) and not is_round and loss_doubt(series.name) is not None
 
 
-def _adds_to(main: Stream, other: Stream) -> bool:
+def _adds_to(main: Candidate, other: Candidate) -> bool:
     """False for a setting printed above the training, and for the loss printed again by another library."""
     ours, theirs = main.series, other.series
     if other.key[0] == main.key[0]:
@@ -106,8 +112,8 @@ def _adds_to(main: Stream, other: Stream) -> bool:
     )
 
 
-def _epochs(stream: Stream) -> dict[str, Series]:
-    epochs = replace(stream.series, name="epoch", value=stream.epoch).take(np.isfinite(stream.epoch))
+def _epochs(one: Candidate) -> dict[str, Series]:
+    epochs = replace(one.series, name="epoch", value=one.epoch).take(np.isfinite(one.epoch))
     return {"epoch": epochs} if len(epochs) else {}
 
 

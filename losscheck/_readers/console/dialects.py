@@ -1,4 +1,7 @@
-"""Lines that the general rule, a key and then its number, cannot read. Groups name what they take."""
+"""Lines that the general rule, a key and then its number, cannot read.
+
+A new dialect is one pattern here. Its groups are named `step`, `total`, `epoch`, or after a metric.
+"""
 
 from __future__ import annotations
 

@@ -20,13 +20,18 @@ _VALUE = re.compile(
     r"|(?<=\b[Ee]poch)\d+|(?<=\b(?:[Ss]tep|[Ii]ter))\d+|(?<=(?<!\S)[Ll]oss)\d+\.\d+)",
     re.ASCII,
 )
-# Both are matched against reversed text, so that they start at the value and never search.
+# What stands before a value is taken off from its end: openers, then the sign, then the key.
+_OPENERS = re.compile(r"(?:(?:tensor|np\.float\d\d|tf\.Tensor|[Aa]rray)\(|[\"'\[(#] *+)++\Z")
 _SIGN = re.compile(
-    r"(?:\((?:rosnet|\d\dtaolf\.pn|rosneT\.ft|yarr[Aa])| *[\"'\[(#])*+"
-    r"(?P<sign>[ \t]*,['\"] ?[:=]?|[ \t]*(?:[:=|：│→]+|>-)[ \t]*|[ \t]*)['\"\]]?"
+    r"""['"\]]?                                # the end of a quoted key
+    ( [:=]?[ ]?['"],[ \t]*+                    # ('loss:', 2.5), as Python 2 prints it
+    | [ \t]*+(?:[:=|：│→]++|->)[ \t]*+         # loss: 2.5
+    | [ \t]*+                                  # loss 2.5
+    )\Z""",
+    re.VERBOSE,
 )
-_WORD = r"(?:\)[\w/% ]{1,20}\( ?)?[\w./@+-]*[^\W\d](?![^\W\d])"
-_KEY = re.compile(rf"{_WORD}(?: {_WORD}){{0,{MAX_KEY_WORDS - 1}}}")
+_WORD = r"(?<![^\W\d])[^\W\d][\w./@+-]*+(?: ?\([\w/% ]{1,20}\))?"  # "train/loss", "time (ms)"
+_KEY = re.compile(rf"{_WORD}(?: {_WORD}){{0,{MAX_KEY_WORDS - 1}}}\Z")
 _UNIT = re.compile(r"[A-Za-z%/]+(?=[ ,]|$)")
 _NOT_PART_OF_A_KEY = re.compile(
     r"^(?:.*\b(?:INFO|DEBUG|WARNING) )?"
@@ -58,9 +63,6 @@ def pairs_of(line: str) -> Iterator[Pair]:
 def _key_ending(gap: str, after_number: bool) -> tuple[str, str]:
     if after_number and (unit := _UNIT.match(gap)):
         gap = gap[unit.end() :]
-    backwards = gap[::-1]
-    sign = _SIGN.match(backwards)
-    key = _KEY.match(backwards, sign.end()) if sign else None
-    if not (sign and key):
-        return "", ""
-    return _NOT_PART_OF_A_KEY.sub("", key[0][::-1]), sign["sign"].strip()[::-1]
+    before_sign, sign, *_ = _SIGN.split(_OPENERS.sub("", gap), maxsplit=1)
+    key = _KEY.search(before_sign)
+    return (_NOT_PART_OF_A_KEY.sub("", key[0]), sign.strip()) if key else ("", "")

@@ -55,7 +55,7 @@ class Field(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Kind:
+class Statement:
     """What tells one print statement from another, whatever is glued to its lines."""
 
     phase: str = ""
@@ -73,7 +73,7 @@ class Kind:
 
 @dataclass(frozen=True)
 class Template:
-    kind: Kind
+    kind: Statement
     fields: tuple[Field, ...]
     section: str = ""
     """"train" or "val", where the line announces that phase."""
@@ -99,7 +99,7 @@ def template_of(line: str, wanted: str | None = None) -> Template | None:
     steps = sorted(counts.steps, key=lambda count: count.doubt)
     lead = line[: _lead_end(metrics, line)]
     before = _lone_words(lead)
-    kind = Kind(
+    kind = Statement(
         phase=_phase(before, lower, metrics),
         hints_at_validation=bool(metrics and _HINTED.search(lead[-MAX_HINT_CHARS:].lower())),
         sums_up=not SUMMING_UP.isdisjoint(before),

@@ -1,4 +1,4 @@
-"""Chooses, among the kinds of line in a console log, those that carry each metric."""
+"""Gives the values of each print statement their steps, and picks one statement for each metric."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from losscheck._core.model import Floats, Ints, Series
 from losscheck._names import TRAINING, VALIDATION, role_of, words
 from losscheck._readers.columns import Column
 from losscheck._readers.console.counts import UNNAMED
-from losscheck._readers.console.harvest import SAID, SECTIONS, Key
-from losscheck._readers.console.loops import (
+from losscheck._readers.console.extraction import IN_MESSAGE, SECTIONS, Key
+from losscheck._readers.console.filters import (
     changes,
-    in_second_lap,
+    in_second_pass,
     in_shorter_loop,
     in_validation_section,
     last_of_each_epoch,
 )
-from losscheck._readers.console.template import EPOCH, STEPS, TIME, TOTALS, Kind
+from losscheck._readers.console.template import EPOCH, STEPS, TIME, TOTALS, Statement
 from losscheck._readers.counters import best_counter
 
 HEADED_SHARE = 0.9
@@ -30,7 +30,7 @@ MAX_HEADINGS = 10
 
 
 @dataclass(frozen=True)
-class Stream:
+class Candidate:
     """One metric, as one print statement gives it."""
 
     key: Key
@@ -39,31 +39,36 @@ class Stream:
     total: Floats
 
 
-class Streams:
+class Candidates:
     def __init__(self, columns: dict[Key, Column], lines_of: Callable[[Ints], Ints]) -> None:
         self._columns = columns
         self._lines_of = lines_of
-        self._headings: dict[str, list[tuple[Kind, Column]]] = defaultdict(list)
+        self._headings: dict[str, list[tuple[Statement, Column]]] = defaultdict(list)
         for (kind, name, _), column in sorted(columns.items(), key=lambda item: -len(item[1].rows)):
-            if kind.heading and kind != SAID and not kind.phase and len(self._headings[name]) < MAX_HEADINGS:
+            if (
+                kind.heading
+                and kind != IN_MESSAGE
+                and not kind.phase
+                and len(self._headings[name]) < MAX_HEADINGS
+            ):
                 self._headings[name].append((kind, column))
 
-    def best(self) -> dict[str, Stream]:
+    def best(self) -> dict[str, Candidate]:
         """For each name, the statement that prints it most. That drops config dumps and second printings."""
-        rivals: dict[str, list[Stream]] = defaultdict(list)
+        by_name: dict[str, list[Candidate]] = defaultdict(list)
         for key in self._columns:
             kind, name, _ = key
             if not name.startswith("#"):
                 has_phase = VALIDATION.intersection(words(name)) or words(name)[:1] == ("train",)
                 name = f"{kind.phase} {name}" if kind.phase and not has_phase else name
-                rivals[name].append(self._stream(key, name))
-        best = {name: max(streams, key=_merit) for name, streams in rivals.items()}
-        losses = [stream for name, stream in best.items() if role_of(name) == "loss"]
-        if any(stream.key[0] != SAID for stream in losses):
-            best = {name: stream for name, stream in best.items() if stream.key[0] != SAID}
-        return best | _one_scale(rivals)
+                by_name[name].append(self._candidate(key, name))
+        best = {name: max(candidates, key=_preference) for name, candidates in by_name.items()}
+        losses = [one for name, one in best.items() if role_of(name) == "loss"]
+        if any(one.key[0] != IN_MESSAGE for one in losses):
+            best = {name: one for name, one in best.items() if one.key[0] != IN_MESSAGE}
+        return best | _merged_loss_scale(by_name)
 
-    def _stream(self, key: Key, name: str) -> Stream:
+    def _candidate(self, key: Key, name: str) -> Candidate:
         kind, column = key[0], self._columns[key]
         if not kind.phase and SECTIONS in self._columns and TRAINING.isdisjoint(words(name)):
             own_step = self._step(kind, column.rows)[0]
@@ -82,20 +87,20 @@ class Streams:
             keep = last_of_each_epoch(heading, step, total)
             step = total = np.full(len(rows), np.nan)
         elif keep.all() and (step[1:] < step[:-1]).any():
-            keep = ~in_second_lap(step, epoch)
+            keep = ~in_second_pass(step, epoch)
         if kind.bar == "tqdm":
             keep[:-1] &= changes(step) | changes(epoch)
         time = self._counter(kind, TIME, rows) if (kind, TIME, "") in self._columns else None
         series = Series(name, rows, step, column.cells, time, self._lines_of(rows))
         if keep.all() or not keep.any():
-            return Stream(key, series, epoch, total)
-        return Stream(key, series.take(keep), epoch[keep], total[keep])
+            return Candidate(key, series, epoch, total)
+        return Candidate(key, series.take(keep), epoch[keep], total[keep])
 
-    def _counter(self, kind: Kind, name: str, rows: Ints) -> Floats:
+    def _counter(self, kind: Statement, name: str, rows: Ints) -> Floats:
         column = self._columns.get((kind, name, ""))
         return column.numbers_at(rows) if column else np.full(len(rows), np.nan)
 
-    def _step(self, kind: Kind, rows: Ints) -> tuple[Floats, Floats]:
+    def _step(self, kind: Statement, rows: Ints) -> tuple[Floats, Floats]:
         """The step of each row, and the total that it is printed with."""
         steps = [self._counter(kind, name, rows) for name in STEPS if (kind, name, "") in self._columns]
         best = best_counter(steps)
@@ -142,29 +147,29 @@ class Streams:
         return 0 < below < len(lines) and lines[below] - rows[1] <= rows[1] - lines[below - 1]
 
 
-def _merit(stream: Stream) -> tuple[bool, bool, int, bool]:
-    kind = stream.key[0]
+def _preference(one: Candidate) -> tuple[bool, bool, int, bool]:
+    kind = one.key[0]
     counted = bool(kind.step_name or kind.has_epoch)
     return (
-        kind != SAID,
-        counted or len(stream.series) > 1,
-        len(stream.series) * (1 + counted) * (2 - kind.hints_at_validation),
+        kind != IN_MESSAGE,
+        counted or len(one.series) > 1,
+        len(one.series) * (1 + counted) * (2 - kind.hints_at_validation),
         not kind.sums_up,
     )
 
 
-def _one_scale(rivals: dict[str, list[Stream]]) -> dict[str, Stream]:
+def _merged_loss_scale(by_name: dict[str, list[Candidate]]) -> dict[str, Candidate]:
     """The loss scale is printed with the loss, and by each overflow. Its fall may show only in the latter."""
-    streams = [
-        s for name in rivals if role_of(name) == "loss_scale" for s in rivals[name] if len(s.series) > 1
+    candidates = [
+        s for name in by_name if role_of(name) == "loss_scale" for s in by_name[name] if len(s.series) > 1
     ]
-    if len(streams) < 2:
+    if len(candidates) < 2:
         return {}
     order, step, value = (
-        np.concatenate([getattr(stream.series, part) for stream in streams])
+        np.concatenate([getattr(one.series, part) for one in candidates])
         for part in ("order", "step", "value")
     )
-    line = np.concatenate([stream.series.line for stream in streams if stream.series.line is not None])
-    longest = max(streams, key=lambda stream: len(stream.series))
+    line = np.concatenate([one.series.line for one in candidates if one.series.line is not None])
+    longest = max(candidates, key=lambda one: len(one.series))
     merged = Series(longest.series.name, order, step, value, None, line).take(np.argsort(order))
     return {merged.name: replace(longest, series=merged)}

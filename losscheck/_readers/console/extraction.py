@@ -12,19 +12,19 @@ from losscheck._core.model import Ints, Mark
 from losscheck._readers.columns import Column
 from losscheck._readers.console.numbers import numbers_at, padded, times_at
 from losscheck._readers.console.shapes import Shapes
-from losscheck._readers.console.template import SECTION, TIME, Kind, template_of
+from losscheck._readers.console.template import SECTION, TIME, Statement, template_of
 from losscheck._readers.messages import mark_of
 
 MAX_REMEMBERED_SHAPES = 50_000
 MAX_STATEMENTS = 5000
 """Pairs of a kind of line and a key. A log has dozens; only prose has more, and its latest are dropped."""
 
-SAID = Kind(heading="message")
+IN_MESSAGE = Statement(heading="message")
 """Values inside a message, such as "Model diverged with loss = NaN"."""
 
-Key = tuple[Kind, str, str]
+Key = tuple[Statement, str, str]
 """A kind of line, the name of a value in it, and the sign before the value."""
-SECTIONS: Key = (Kind(), SECTION, "")
+SECTIONS: Key = (Statement(), SECTION, "")
 """1 where a line announces validation, and 0 where it announces training."""
 
 
@@ -39,8 +39,8 @@ class _Plan:
 
 
 @dataclass
-class Harvest:
-    """Rows count every line and every redraw of a line."""
+class Extractor:
+    """Collects a column of numbers for each `Key`. A row is a line, or a redraw of one."""
 
     wanted: str | None = None
     marks: list[Mark] = field(default_factory=list)
@@ -73,7 +73,7 @@ class Harvest:
             if len(rows := _rows_where(like, [row for row, plan in plans.items() if plan.section == phase])):
                 is_held_out = np.full(len(rows), float(phase == "val"))
                 self._parts[self._keys[SECTIONS]].append(Column(self._rows + rows, is_held_out))
-        self._cut_out(block, like, plans)
+        self._read_numbers(block, like, plans)
         self._redraws.append(self._rows + np.flatnonzero(block.redrawn))
         self._rows += len(like)
         self.lines += int((~block.redrawn).sum())
@@ -105,7 +105,7 @@ class Harvest:
         template = template_of(line, self.wanted)
         if template is None or (mark and template.kind.heading):
             return _Plan(has_mark=mark is not None)
-        kind = SAID if mark and mark.kind == "fatal" else template.kind
+        kind = IN_MESSAGE if mark and mark.kind == "fatal" else template.kind
         slots, position, offset = [], 0, 0
         for name, sign, start, end in sorted(template.fields, key=lambda each: each.start):
             key = (kind, name, sign)
@@ -120,7 +120,7 @@ class Harvest:
         keys = re.compile(re.sub(r"[0-9]", "[0-9]", "|".join(numbered)).encode()) if numbered else None
         return _Plan(tuple(slots), mark is not None, template.section, keys)
 
-    def _cut_out(self, block: Shapes, like: Ints, plans: dict[int, _Plan]) -> None:
+    def _read_numbers(self, block: Shapes, like: Ints, plans: dict[int, _Plan]) -> None:
         places: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
         for first, plan in plans.items():
             for column, start, end in plan.slots:

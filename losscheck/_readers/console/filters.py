@@ -26,15 +26,15 @@ def in_shorter_loop(total: Floats) -> Mask:
     return np.isin(total, totals[(totals < longest) & (times > 1) | is_closing_test])
 
 
-def in_second_lap(step: Floats, epoch: Floats) -> Mask:
+def in_second_pass(step: Floats, epoch: Floats) -> Mask:
     """Lines after a counter starts again within an epoch, where it does in most: the same, with no total."""
     new_epoch = np.append(True, changes(epoch))
     firsts, of_epoch = np.flatnonzero(new_epoch), np.cumsum(new_epoch) - 1
     restarts = np.cumsum(np.append(False, step[1:] < step[:-1]) & ~new_epoch)
     later: Mask = restarts > restarts[firsts][of_epoch]
-    lapped = len(np.unique(of_epoch[later]))
+    repeated = len(np.unique(of_epoch[later]))
     # Ranks that print out of turn also step back, but then go further.
-    if lapped < max(2, len(firsts) - 1) or step[later].max() >= step[~later].max():
+    if repeated < max(2, len(firsts) - 1) or step[later].max() >= step[~later].max():
         return np.zeros(len(step), dtype=bool)
     return later
 

@@ -105,9 +105,9 @@ def test_a_glove_resume_without_squared_gradients():
 
 
 def test_the_catalogue_is_whole():
-    plans, remedies = catalogue()["plans"], catalogue()["remedies"]
-    assert {cause.name for cause in CAUSES} <= set(plans)
-    assert {name for plan in plans.values() for name in plan} == set(remedies)
+    plans = [*catalogue()["plans"].values(), *(cause.plan for cause in CAUSES)]
+    remedies = catalogue()["remedies"]
+    assert {name for plan in plans for name in plan if " " not in name} == set(remedies)
     for framework in catalogue()["flags"]:
         for name, flag in flags_of(framework).items():
             assert name.removesuffix("_on_resume") in {*remedies, "resume", "checkpoint", "like"}

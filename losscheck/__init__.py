@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Event", "LosscheckError", "Report", "Run", "Scan", "analyze", "load", "plot", "scan", "show"]
 
-_HOMES = {"Run": "_model", "Event": "_results", "Report": "_results", "Scan": "_results"}
+_HOMES = {"Run": "_core.model", "Event": "_core.results", "Report": "_core.results", "Scan": "_core.results"}
 
 
 def __getattr__(name: str) -> object:

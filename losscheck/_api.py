@@ -7,14 +7,14 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from losscheck import _analysis, _fleet, _loading
+from losscheck import _analysis, _fleet, _runs
 from losscheck._config import changed
 from losscheck._core.errors import LosscheckError
 from losscheck._core.model import Run
 from losscheck._core.reading import WINDOW_AFTER, WINDOW_BEFORE, Reading
 from losscheck._core.results import Report, Scan
 from losscheck._core.settings import Settings
-from losscheck._loading.memory import runs_in_memory
+from losscheck._runs.memory import runs_in_memory
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +36,7 @@ def load(
 
     The keywords are the command line's flags. A log inside a folder that cannot be read gives a warning.
     """
-    runs, skipped = _loading.load(_paths(path), Reading(format, metric, pattern, run), join)
+    runs, skipped = _runs.load(_paths(path), Reading(format, metric, pattern, run), join)
     for log in skipped:
         warnings.warn(f"skipped {log.path}: {log.reason}", stacklevel=2)
     return runs

@@ -25,7 +25,7 @@ from losscheck._core.model import Run
 from losscheck._core.reading import Reading
 from losscheck._core.settings import Settings
 from losscheck._live.tracker import Tracker
-from losscheck._loading import load
+from losscheck._runs import load
 
 Case = dict[str, Any]
 

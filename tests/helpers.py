@@ -8,6 +8,7 @@ from click.testing import CliRunner
 import losscheck
 from losscheck._cli import main
 from losscheck._core.model import Run, Series
+from losscheck._runs.normalize.roles import with_role
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "sample_logs"
@@ -29,7 +30,9 @@ def make_run(loss, steps=None, name="run", roles=None, **fields):
     order = np.arange(len(loss))
     steps = order + 1.0 if steps is None else np.asarray(steps, dtype=float)
     columns = {"loss": loss, **(roles or {})}
-    series = {role: Series(role, order, steps, np.asarray(v, dtype=float)) for role, v in columns.items()}
+    series = {
+        role: with_role(Series(role, order, steps, np.asarray(v, dtype=float))) for role, v in columns.items()
+    }
     return Run(name, (name,), "csv", series, {role: role for role in columns}, **fields)
 
 

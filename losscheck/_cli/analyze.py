@@ -54,7 +54,7 @@ def analyze(
         raise LosscheckError("--html writes a file; give it a name, such as report.html")
 
     from losscheck._analysis import analyze as judge
-    from losscheck._loading import load
+    from losscheck._runs import load
 
     runs, skipped = load(paths, reading, join)
     reports = [judge(run, settings) for run in runs]

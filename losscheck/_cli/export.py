@@ -45,13 +45,13 @@ def export(
       losscheck export train.log --before 50
       losscheck export sweeps/ -o windows.csv
     """
-    from losscheck import _fleet, _loading
+    from losscheck import _fleet, _runs
     from losscheck._core.results import Skipped
     from losscheck._reports.data.csv_report import write_windows
 
     work = partial(_windows, settings, before, after)
     if join:
-        runs, skipped = _loading.load(paths, reading, join)
+        runs, skipped = _runs.load(paths, reading, join)
         windows = list(map(work, runs))
     else:
         results = list(_fleet.each_run(paths, reading, work, **fleet))

@@ -43,8 +43,8 @@ def writing(path: str, inputs: Iterable[str]) -> Iterator[Path]:
 
 def _is_a_log(path: str) -> bool:
     """A forgotten output name makes the first log of a glob the output. Our own outputs may be replaced."""
-    from losscheck._normalize import normalize
     from losscheck._readers import read_file
+    from losscheck._runs.normalize import normalize
     from losscheck._storage.files import File
 
     file = File.local(path)

@@ -22,8 +22,8 @@ def table(paths: tuple[str, ...], output: str | None, join: bool, reading: Readi
       losscheck table runs/exp1 -o exp1.csv
     """
     from losscheck._core.words import printable
-    from losscheck._loading import load
     from losscheck._reports.data.csv_report import write_table
+    from losscheck._runs import load
 
     runs, skipped = load(paths, reading, join)
     for log in skipped:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+
+from losscheck._core.frame import long_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,6 +32,9 @@ Role = Literal[
     "batch_size",
     "skipped_steps",
 ]
+# "update": a KL between the policy before and after an update, not from a reference model. "box": a
+# detector's box loss. "stage": a setting that a curriculum changes, such as the sequence length.
+Variant = Literal["update", "box", "stage"]
 # "step" is the log's own number, "cumulated" a count within epochs added up, "point" a count from 1.
 StepKind = Literal["step", "cumulated", "epoch", "point"]
 # "other" is a lone series whose name says that it is not a training loss.
@@ -39,6 +44,7 @@ BARE_ROWS = "rows with only a step"
 """The series that keeps a trace of the rows of a table whose values are all empty."""
 TABLE_COLUMNS = ("run", "segment", "order", "step", "time", "metric", "role", "value", "text")
 """Of `Run.frame`, and of the CSV that `losscheck table` writes and reads back."""
+_IMPLIED = {"implied_by": "framework"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +61,9 @@ class Series:
     """Unix seconds."""
     line: Ints | None = None
     """Line numbers from 1, for text logs."""
+    role: Role | None = None
+    """Set in normalizing. Several series may share a role; `Run.roles` names the main one of each."""
+    variant: Variant | None = None
 
     def __len__(self) -> int:
         return len(self.value)
@@ -62,7 +71,8 @@ class Series:
     def take(self, which: slice | Ints | Mask) -> Series:
         time = None if self.time is None else self.time[which]
         line = None if self.line is None else self.line[which]
-        return Series(self.name, self.order[which], self.step[which], self.value[which], time, line)
+        order, step, value = self.order[which], self.step[which], self.value[which]
+        return Series(self.name, order, step, value, time, line, self.role, self.variant)
 
     def beside(self, other: Series) -> tuple[Floats, Mask]:
         """The value that `other` has at each of these points, and whether it was logged there.
@@ -126,6 +136,19 @@ class Facts:
     clip_norm: float | None = None
     learning_rate: float | None = None
     """The configured rate, where a config dump names it."""
+    loss_cap: float | None = field(default=None, metadata=_IMPLIED)
+    """No sound run's loss stays above this."""
+    point_is_pass: bool | None = field(default=None, metadata=_IMPLIED)
+    """Each loss is the mean over one whole pass of data that never changes."""
+    restarts_count: bool | None = field(default=None, metadata=_IMPLIED)
+    """A resumed job counts its steps from 1 again, and replays none."""
+    logs_only_loss: bool | None = field(default=None, metadata=_IMPLIED)
+    """The user cannot make it log anything else."""
+
+    def stated(self) -> dict[str, Any]:
+        """The known facts, without those that follow from the framework."""
+        names = (one.name for one in fields(self) if one.metadata != _IMPLIED)
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
 @dataclass(frozen=True)
@@ -181,6 +204,17 @@ class Run:
     def get(self, role: Role) -> Series | None:
         return self.series[self.roles[role]] if role in self.roles else None
 
+    def all(self, role: Role) -> list[Series]:
+        """Every series in a role: for the loss, its components too."""
+        return [one for one in self.series.values() if one.role == role]
+
+    @property
+    def peak_rate(self) -> float | None:
+        """The highest learning rate that was logged, or else the configured one."""
+        rate = self.get("learning_rate")
+        logged = rate.value[np.isfinite(rate.value)].max(initial=0) if rate else 0
+        return float(logged) or self.facts.learning_rate
+
     def segments(self, order: Ints) -> Ints:
         """The segment, from 0, that each position belongs to."""
         return np.searchsorted(np.array(self.resumes, dtype=np.int64), order, side="right")
@@ -188,9 +222,43 @@ class Run:
     @cached_property
     def frame(self) -> pd.DataFrame:
         """One row for each logged value and mark. Built on first use, as a verdict does not need pandas."""
-        from losscheck._core.frame import to_frame
+        main_roles = {name: role for role, name in reversed(list(self.roles.items()))}
+        points = [
+            (one.order, one.step, one.time, name, main_roles.get(name, ""), one.value)
+            for name, one in self.series.items()
+        ]
+        frame = long_frame(points, self._text_rows())
+        frame["run"], frame["segment"] = self.name, self.segments(frame["order"].to_numpy())
+        return frame[list(TABLE_COLUMNS)]
 
-        return to_frame(self)[list(TABLE_COLUMNS)]
+    def _text_rows(self) -> list[tuple[object, ...]]:
+        """Rows for all that is not a logged value, so that the table read back gives the same events."""
+        first = min(int(series.order[0]) for series in self.series.values())
+        facts = self.facts.stated() | {"step_kind": self.step_kind}
+        return [
+            *(
+                (first, None, name, "fact", *((None, value) if isinstance(value, str) else (value, "")))
+                for name, value in facts.items()
+            ),
+            *((first, saved.step, "checkpoint", "fact", None, saved.path) for saved in self.checkpoints),
+            *((mark.order, mark.step, mark.code, mark.kind, None, mark.text) for mark in self.marks),
+        ]
+
+
+def concatenate(parts: Sequence[Series]) -> Series:
+    """The points of each part in turn, under the first one's name. Times and lines are kept where known."""
+    if len(parts) == 1:
+        return parts[0]
+    times = [np.full(len(part), np.nan) if part.time is None else part.time for part in parts]
+    lines = [part.line for part in parts if part.line is not None]
+    return replace(
+        parts[0],
+        order=np.concatenate([part.order for part in parts]),
+        step=np.concatenate([part.step for part in parts]),
+        value=np.concatenate([part.value for part in parts]),
+        time=np.concatenate(times) if any(part.time is not None for part in parts) else None,
+        line=np.concatenate(lines) if len(lines) == len(parts) else None,
+    )
 
 
 def counts_steps(step_kind: StepKind) -> bool:

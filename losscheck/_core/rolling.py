@@ -20,6 +20,7 @@ def middle(values: Floats) -> float:
 
 
 def median_stride(steps: Floats) -> float:
+    """The usual distance between logged steps."""
     gaps = np.diff(steps)
     return middle(gaps[gaps > 0]) if (gaps > 0).any() else 1.0
 

@@ -76,16 +76,10 @@ def total_lost(events: Sequence[Event]) -> tuple[float, float]:
 def _traits(run: Run) -> dict[str, float | str]:
     facts = run.facts
     traits = {
-        "peak_lr": _peak_lr(run),
+        "peak_lr": run.peak_rate,
         "batch_size": facts.batch_size,
         "optimizer": facts.optimizer,
         "precision": facts.precision,
         "framework": facts.framework,
     }
     return {name: value for name, value in traits.items() if value is not None}
-
-
-def _peak_lr(run: Run) -> float | None:
-    rate = run.get("learning_rate")
-    logged = np.empty(0) if rate is None else rate.value[np.isfinite(rate.value)]
-    return float(logged.max()) if len(logged) else run.facts.learning_rate

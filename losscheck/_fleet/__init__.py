@@ -16,8 +16,8 @@ from losscheck._core.summary import summarize
 from losscheck._fleet.dispatch import Dispatcher, Progress
 from losscheck._fleet.findings import findings
 from losscheck._fleet.query import worst_first
-from losscheck._loading.groups import discover
-from losscheck._loading.harvest import settle
+from losscheck._runs.collect import settle
+from losscheck._runs.find import discover
 
 T = TypeVar("T")
 

@@ -14,10 +14,10 @@ from losscheck._core.model import Run
 from losscheck._core.reading import Reading
 from losscheck._core.results import Skipped
 from losscheck._fleet.workers import Cluster, Cores, WorkerDiedError, Workers
-from losscheck._loading.groups import Group
-from losscheck._loading.harvest import Harvest, harvest
-from losscheck._loading.parts import unexpected
-from losscheck._loading.places import Store
+from losscheck._runs.collect import Harvest, harvest
+from losscheck._runs.find import Group
+from losscheck._runs.read import unexpected
+from losscheck._storage.sources import Store
 
 T = TypeVar("T")
 Progress = Callable[[int, int], None]

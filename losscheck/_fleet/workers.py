@@ -15,7 +15,7 @@ from importlib import import_module
 from typing import Any, Protocol, TypeVar
 
 from losscheck._core.errors import LosscheckError
-from losscheck._loading.places import redact, scrub
+from losscheck._storage.sources import redact, scrub
 
 T = TypeVar("T")
 

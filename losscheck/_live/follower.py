@@ -12,12 +12,12 @@ from losscheck._core.errors import LogError, LosscheckError
 from losscheck._core.model import Run
 from losscheck._core.reading import Reading
 from losscheck._core.results import Skipped
-from losscheck._loading import redact
-from losscheck._loading.groups import Group, discover
-from losscheck._loading.harvest import is_chosen
-from losscheck._loading.places import Disk, is_url
-from losscheck._loading.trainings import read_group
+from losscheck._runs import redact
+from losscheck._runs.assemble import read_group
+from losscheck._runs.collect import is_chosen
+from losscheck._runs.find import Group, discover
 from losscheck._storage.files import File
+from losscheck._storage.sources import Disk, is_url
 
 _NUMBERED = re.compile(r"#\d+$")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from losscheck._core.model import Role
+from losscheck._core.model import Role, Variant
 from losscheck._names.spelling import words as words
 
 
@@ -44,6 +44,16 @@ _SETTING = _set(
 )
 _SECTIONS = _set("trainer misc data metrics info progress state")
 """Words that only say where a counter is filed."""
+_STAGES = {
+    "seq len",
+    "seq length",
+    "sequence length",
+    "context length",
+    "image size",
+    "img size",
+    "resolution",
+}
+_BOX_LOSSES = _set("box bbox dfl giou")
 _STEP_NAMES = (
     "global step|global steps|globalstep|num updates|total timesteps|optimizer step|env steps|global iter",
     "step|iter|iteration|it|update|timestep|timesteps|num steps|n iter|niter",
@@ -106,6 +116,16 @@ def role_of(name: str) -> Role | None:
     if "skipped" in said and not said.isdisjoint({"iterations", "steps"}):
         return "skipped_steps"
     return None
+
+
+@lru_cache(maxsize=4096)
+def variant_of(name: str) -> Variant | None:
+    role = role_of(name)
+    if role == "kl" and is_update_kl(name):
+        return "update"
+    if role == "loss" and not _BOX_LOSSES.isdisjoint(words(name)):
+        return "box"
+    return "stage" if " ".join(words(name)[-2:]) in _STAGES else None
 
 
 def _is_loss(said: set[str]) -> bool:

@@ -11,7 +11,6 @@ from losscheck._core.model import BARE_ROWS, Note
 from losscheck._core.results import Event
 from losscheck._core.rolling import centred, final_stretch, middle
 from losscheck._core.words import count, number
-from losscheck._names import role_of
 from losscheck._rules.context import Context
 from losscheck._rules.rewards import reward_fall
 
@@ -42,7 +41,7 @@ def _loss_stops(context: Context) -> Note | None:
     for name, other in context.run.series.items():
         later = other.step[np.searchsorted(other.order, loss.order[-1], side="right") :]
         is_long = len(later) >= max(LASTING_POINTS, MISSED_LOSSES * len(other) / len(loss))
-        if is_long and later[-1] > loss.step[-1] and (role_of(name) in _EVERY_STEP or name == BARE_ROWS):
+        if is_long and later[-1] > loss.step[-1] and (other.role in _EVERY_STEP or name == BARE_ROWS):
             message = (
                 f"The last loss is at {context.at(loss.step[-1])}, but the log goes on to "
                 f"{context.at(later[-1])}. Many writers save a NaN as an empty cell or a null."

@@ -9,6 +9,7 @@ from losscheck._core.model import Log
 from losscheck._core.reading import Reading
 from losscheck._names import role_of
 from losscheck._readers.console import CONSOLE, GLOVE
+from losscheck._readers.conventions import with_conventions
 from losscheck._readers.format import Format
 from losscheck._readers.json_logs import HF_TRAINER, JSON, JSON_LINES
 from losscheck._readers.mlflow import MLFLOW, MLFLOW_DB
@@ -46,7 +47,7 @@ def read_file(file: File, reading: Reading) -> list[Log]:
         logs = _named(reading.format).read(file, reading)
     else:
         logs = _read_recognised(file, reading)
-    return [replace(log, notes=(*file.notes, *log.notes)) for log in logs]
+    return [replace(log, notes=(*file.notes, *log.notes), facts=with_conventions(log.facts)) for log in logs]
 
 
 def combine(logs: list[Log]) -> list[Log]:

@@ -34,7 +34,7 @@ def _event(run: Run, found: Finding, spent: Floats) -> Event:
     lost = float(spent[end + 1 if found.recovered else -1] - spent[start])
     if found.recovered and start > 0 and end + 1 < len(series) and series.step[end + 1] < series.step[end]:
         # The rollback also threw away the sound steps since the checkpoint.
-        lost += max(0.0, float(series.step[start] - series.step[end + 1])) * (run.format != "glove")
+        lost += max(0.0, float(series.step[start] - series.step[end + 1])) * (not run.facts.restarts_count)
     share = min(lost / float(spent[-1]), 1.0)
     height, size = float(series.value[peak]), _SIZE_OF_OTHERS
     if found.baseline and isfinite(height) and found.kind not in ("nan", "zero_loss", "scale_collapse"):

@@ -8,15 +8,13 @@ from losscheck._core.rolling import median_of_three, stretches
 from losscheck._rules.context import Context
 from losscheck._rules.rule import Finding, Rule
 
-GLOVE_CAP = 10.0
-"""GloVe's cost is a weighted mean squared error of log counts. Sound runs start below 1."""
 STAYING_SHARE = 0.5
 """Any loss starts high. One that does come under the cap must have spent this share of the run above it."""
 
 
 def _find(context: Context) -> Iterator[Finding]:
     run, loss = context.run, context.run.loss
-    cap = context.settings.high_loss.cap or (GLOVE_CAP if run.facts.framework == "glove" else None)
+    cap = context.settings.high_loss.cap or run.facts.loss_cap
     index = np.flatnonzero(np.isfinite(loss.value))
     if cap is None or not len(index):
         return

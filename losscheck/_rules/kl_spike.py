@@ -7,7 +7,6 @@ import numpy as np
 from losscheck._core.model import Floats, Run, Series
 from losscheck._core.rolling import centred, first_at_most, median_of_three, middle, quantile, stretches
 from losscheck._core.settings import KlSpike
-from losscheck._names import role_of
 from losscheck._rules.context import Context
 from losscheck._rules.rewards import reward_fall
 from losscheck._rules.rule import Finding, Rule
@@ -25,11 +24,10 @@ SETTLED_RATIO = 10
 def _find(context: Context) -> Iterator[Finding]:
     run = context.run
     if run.kind in ("rl", "other"):
-        for name, series in run.series.items():
-            if role_of(name) == "kl":
-                yield from _upward(series, context.settings.kl_spike)
-                yield from _downward(series, context.settings.kl_spike)
-                yield from _runaway(series, context.run, context.settings.kl_spike)
+        for series in run.all("kl"):
+            yield from _upward(series, context.settings.kl_spike)
+            yield from _downward(series, context.settings.kl_spike)
+            yield from _runaway(series, context.run, context.settings.kl_spike)
 
 
 def _upward(kl: Series, bars: KlSpike) -> Iterator[Finding]:

@@ -7,15 +7,13 @@ from math import log, log1p
 import numpy as np
 
 from losscheck._core.model import Ints, Note, Run
+from losscheck._core.rates import rate_jumps
 from losscheck._core.rolling import middle, quantile
 from losscheck._core.settings import Settings
 from losscheck._core.words import count, named_step
-from losscheck._names import role_of, words
 from losscheck._rules.curve import Curve
 from losscheck._rules.rises import Rise
 
-RESTART_JUMP = 3.0
-"""No warm-up multiplies the rate by this between two points, once it is under way."""
 RESTART_TOLERANCE = 1.05
 """A restart goes back to the earlier peak rate, or below it. Higher is a fault."""
 PLANNED_RISE = 5.0
@@ -29,16 +27,6 @@ SETTLED_FALL = 0.8
 
 MIN_STAGE_POINTS = 20
 """A setting that changes more often than this is a property of each batch, not a stage."""
-_STAGES = {
-    "seq len",
-    "seq length",
-    "sequence length",
-    "context length",
-    "image size",
-    "img size",
-    "resolution",
-}
-_BOX_LOSSES = {"box", "bbox", "dfl", "giou"}
 
 
 def set_aside_planned(
@@ -66,7 +54,7 @@ def set_aside_planned(
         )
         notes.append(Note("epoch_sawtooth", message, "reassurance"))
 
-    for setting in (one for name, one in run.series.items() if " ".join(words(name)[-2:]) in _STAGES):
+    for setting in (one for one in run.series.values() if one.variant == "stage"):
         turns = np.searchsorted(run.loss.order[curve.index], setting.order[1:][np.diff(setting.value) != 0])
         staged = [rise for rise in rises if _opens_stage(curve, rise, turns)]
         if staged and len(turns) * MIN_STAGE_POINTS <= len(curve):
@@ -92,13 +80,13 @@ def warm_restarts(run: Run, curve: Curve) -> Ints:
     if rate is None or len(rate) < REPEATS:
         return np.zeros(0, dtype=np.int64)
     value, peak = rate.value, np.maximum.accumulate(rate.value)
-    with np.errstate(invalid="ignore", over="ignore"):
-        jumps = (value[1:] > RESTART_JUMP * value[:-1]) & (RESTART_JUMP * value[:-1] < peak[:-1])
-        jumps &= (value[1:] <= RESTART_TOLERANCE * peak[:-1]) & (np.diff(run.segments(rate.order)) == 0)
-    at = np.flatnonzero(jumps) + 1
+    at = rate_jumps(value)
+    at = at[
+        (value[at] <= RESTART_TOLERANCE * peak[at - 1]) & (np.diff(run.segments(rate.order))[at - 1] == 0)
+    ]
     # One jump alone may be a scheduler that was lost. A plan repeats.
     at = at[np.append(True, np.diff(at) > REPEATS)] if len(at) else at
-    positions = np.searchsorted(run.loss.order[curve.index], rate.order[at]).clip(max=len(curve) - 1)
+    positions: Ints = np.searchsorted(run.loss.order[curve.index], rate.order[at]).clip(max=len(curve) - 1)
     return positions if len(positions) > 1 else positions[:0]
 
 
@@ -129,7 +117,7 @@ def _follows(curve: Curve, rise: Rise, moments: Ints, within: int) -> bool:
 
 
 def is_detector(run: Run) -> bool:
-    return any(role_of(name) == "loss" and not _BOX_LOSSES.isdisjoint(words(name)) for name in run.series)
+    return any(one.variant == "box" for one in run.series.values())
 
 
 def end_of_warm_up_climb(run: Run, curve: Curve, settings: Settings) -> int:

@@ -55,9 +55,9 @@ def with_resume_jumps(run: Run, curve: Curve, rises: list[Rise], settings: Setti
 
 
 def _is_continued(run: Run, curve: Curve, first: int) -> bool:
-    """Whether the counter starts again from its first step although no training is replayed, as in GloVe."""
+    """Whether the counter starts again from its first step although no training is replayed."""
     steps = run.loss.step
-    return bool(steps[curve.index[first]] <= steps[0]) or run.facts.framework == "glove"
+    return bool(steps[curve.index[first]] <= steps[0]) or bool(run.facts.restarts_count)
 
 
 def _level_to_resume(curve: Curve, steps: Floats, first: int, continued: bool) -> tuple[float, float]:

@@ -8,10 +8,11 @@ from math import log1p, sqrt
 import numpy as np
 
 from losscheck._core.model import Ints, Run
+from losscheck._core.rates import rate_jumps
 from losscheck._core.rolling import centred, first_at_most, middle
 from losscheck._core.settings import Settings
 from losscheck._rules.curve import Curve
-from losscheck._rules.planned import RESTART_JUMP, RESTART_TOLERANCE
+from losscheck._rules.planned import RESTART_TOLERANCE
 from losscheck._rules.rises import BACK_WITHIN, LEAST_MEDIAN_ERROR, MEDIAN_ERROR, Rise
 
 SHIFT_POINTS = 15
@@ -55,6 +56,6 @@ def _seamless_resumes(run: Run, curve: Curve) -> Ints:
 def _rate_leaps(run: Run, curve: Curve) -> Ints:
     if (rate := run.get("learning_rate")) is None:
         return np.zeros(0, dtype=np.int64)
-    peak = np.maximum.accumulate(rate.value)[:-1]
-    leaps = (rate.value[1:] > RESTART_JUMP * rate.value[:-1]) & (rate.value[1:] > RESTART_TOLERANCE * peak)
-    return np.searchsorted(run.loss.order[curve.index], rate.order[1:][leaps & (peak > 0)])
+    at = rate_jumps(rate.value)
+    at = at[rate.value[at] > RESTART_TOLERANCE * np.maximum.accumulate(rate.value)[at - 1]]
+    return np.searchsorted(run.loss.order[curve.index], rate.order[at])

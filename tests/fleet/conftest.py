@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.loading.trees import LFS_POINTER, checkpoints, console, events, loss, state, write
+from tests.runs.trees import LFS_POINTER, checkpoints, console, events, loss, state, write
 
 
 @pytest.fixture

@@ -16,9 +16,9 @@ from losscheck._core.errors import LosscheckError
 from losscheck._core.reading import Reading
 from losscheck._core.results import Skipped
 from losscheck._fleet import each_run, workers
-from losscheck._loading import places
+from losscheck._storage import sources
 from tests.helpers import cli
-from tests.loading.trees import runs_of
+from tests.runs.trees import runs_of
 
 SECRET = "s3cr3t-word"
 ON_LOOPBACK = {
@@ -93,7 +93,7 @@ def test_s3_agrees_with_the_local_tree(tree, bucket, jobs):
 
 
 def test_large_objects_are_streamed(tree, bucket, monkeypatch):
-    monkeypatch.setattr(places, "WHOLE_FETCH_BYTES", 0)
+    monkeypatch.setattr(sources, "WHOLE_FETCH_BYTES", 0)
     assert scan(bucket, "--jobs", 1) == scan(tree)
 
 

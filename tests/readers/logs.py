@@ -1,8 +1,8 @@
 """Reads a log that is given as text."""
 
 from losscheck._core.reading import Reading
-from losscheck._normalize import normalize
 from losscheck._readers import read_file
+from losscheck._runs.normalize import normalize
 from losscheck._storage.files import File
 
 

@@ -7,9 +7,9 @@ from losscheck._analysis import analyze
 from losscheck._core.errors import LogError, LosscheckError, NotALogError
 from losscheck._core.reading import Reading
 from losscheck._core.settings import Settings
-from losscheck._loading import load
 from losscheck._readers import FORMATS
 from losscheck._reports.data.csv_report import write_table
+from losscheck._runs import load
 from losscheck._storage.files import File
 from tests.helpers import ROOT, SAMPLES
 from tests.readers.logs import points, run_of, runs_of

@@ -74,7 +74,7 @@ def test_which_zeros_count(loss, fields, events):
 def test_a_high_loss_needs_a_known_scale():
     loss = np.geomspace(7e7, 1e6, 10)
     assert judge(loss).verdict == "healthy"
-    assert outline(judge(loss, facts=Facts("glove"))) == [("high_loss", 0, False)]
+    assert outline(judge(loss, facts=Facts(loss_cap=10))) == [("high_loss", 0, False)]
     assert outline(judge(loss, {"high_loss.cap": 100})) == [("high_loss", 0, False)]
     assert judge(decay(), {"high_loss.cap": 4}).verdict == "healthy"
 

@@ -9,9 +9,9 @@ import fsspec
 import pytest
 
 from losscheck._core.errors import LogError, LosscheckError
-from losscheck._loading.places import redact, scrub
+from losscheck._storage.sources import redact, scrub
 from tests.helpers import SAMPLES, cli
-from tests.loading.trees import checkpoints, console, loss, names, runs_of, state, write
+from tests.runs.trees import checkpoints, console, loss, names, runs_of, state, write
 
 EXPORT = SAMPLES / "exports" / "wandb_export.csv"
 
@@ -109,7 +109,7 @@ def test_a_bad_url_is_one_line(url, cause):
 
 
 def test_local_paths_do_not_import_fsspec():
-    code = "import sys, tests.loading.trees as t; t.names(sys.argv[1]); print('fsspec' in sys.modules)"
+    code = "import sys, tests.runs.trees as t; t.names(sys.argv[1]); print('fsspec' in sys.modules)"
     done = subprocess.run(
         [sys.executable, "-c", code, SAMPLES], capture_output=True, text=True, cwd=SAMPLES.parent
     )

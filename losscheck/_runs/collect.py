@@ -13,11 +13,10 @@ from losscheck._core.errors import LogError, LosscheckError
 from losscheck._core.model import Run
 from losscheck._core.reading import Reading
 from losscheck._core.results import Skipped
-from losscheck._loading import strays
-from losscheck._loading.groups import Group
-from losscheck._loading.parts import unexpected
-from losscheck._loading.places import below, redact
-from losscheck._loading.trainings import Training, read_group
+from losscheck._runs.assemble import Training, distant, read_group
+from losscheck._runs.find import Group
+from losscheck._runs.read import unexpected
+from losscheck._storage.sources import below, redact
 
 T = TypeVar("T")
 
@@ -30,7 +29,7 @@ class Outcome(Generic[T]):
     results: tuple[T | Skipped, ...]
     """One, or none where --run passes the run over."""
     locations: tuple[str, ...]
-    fingerprint: strays.Fingerprint | None
+    fingerprint: distant.Fingerprint | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +54,7 @@ def _outcome(group: Group, training: Training, reading: Reading, work: Callable[
         raise
     except Exception as error:
         results = (Skipped(run.paths[0] + training.found.tag, unexpected(error, training.sources[0])),)
-    fingerprint = None if group.is_named else strays.fingerprint(run, below(group.top, group.home))
+    fingerprint = None if group.is_named else distant.fingerprint(run, below(group.top, group.home))
     return Outcome(run.name, results, tuple(source.location for source in training.sources), fingerprint)
 
 
@@ -95,7 +94,7 @@ def _rehouse(groups: Sequence[Group], harvests: list[Harvest[T]]) -> dict[int, G
     uses = Counter(location for _, outcome in runs for location in outcome.locations)
     moved: dict[int, set[str]] = defaultdict(set)
     hosts: dict[int, Group] = {}
-    found = dict(strays.pairs([outcome.fingerprint for _, outcome in runs if outcome.fingerprint]))
+    found = dict(distant.pairs([outcome.fingerprint for _, outcome in runs if outcome.fingerprint]))
     for stray, owner in found.items():
         (origin, outcome), (host, _) = runs[stray], runs[owner]
         # A file that holds other runs too stays, as does one whose owner is leaving.

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from losscheck._core.model import Floats, Series, StepKind
+from losscheck._core.rolling import median_stride
 from losscheck._readers.counters import is_erratic
 
 LEVEL_POINTS = 5
@@ -60,12 +61,6 @@ def follow(side: Series, logged: Series, loss: Series) -> Series:
     following = (latest + 1).clip(max=len(loss) - 1)
     is_above = (side.step == logged.step[following]) & (side.step != logged.step[latest])
     return replace(side, step=loss.step[np.where(is_above, following, latest)])
-
-
-def stride(steps: Floats) -> float:
-    """The usual distance between logged steps."""
-    gaps = np.diff(steps[:1000])
-    return float(np.sort(gaps[gaps > 0])[np.count_nonzero(gaps > 0) // 2]) if (gaps > 0).any() else 1.0
 
 
 def _epoch_of(loss: Series, epochs: Series) -> Floats:
@@ -129,4 +124,4 @@ def _restarts_each_epoch(step: Floats, epoch: Floats) -> bool:
 def _epoch_length(step: Floats, counter_total: float | None) -> float:
     if counter_total and counter_total >= step.max():
         return counter_total
-    return float(step.max()) + (stride(step) if step.min() == 0 else 0)
+    return float(step.max()) + (median_stride(step) if step.min() == 0 else 0)

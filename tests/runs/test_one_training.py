@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.loading.trees import (
+from tests.runs.trees import (
     checkpoints,
     console,
     events,

@@ -13,10 +13,11 @@ from losscheck._core.errors import LogError
 from losscheck._core.model import Note, counts_steps
 from losscheck._core.reading import Reading
 from losscheck._core.results import Skipped
-from losscheck._loading import layout, twins
-from losscheck._loading.groups import Group, natural, shown_name
-from losscheck._loading.parts import Found, Parts, by_part
-from losscheck._loading.places import Source
+from losscheck._runs import layout
+from losscheck._runs.assemble import duplicates
+from losscheck._runs.find import Group, natural, shown_name
+from losscheck._runs.read import Found, Parts, by_part
+from losscheck._storage.sources import Source
 
 _HISTORY = re.compile(rb'\n  "log_history": \[')
 COMPARED_BYTES = 256 << 20
@@ -124,7 +125,7 @@ def _absorb(host: Training, guest: Training) -> bool:
         return False
     # The poorer source leads where it alone has the beginning.
     for main, twin in ((host, guest), (guest, host)):
-        if run := twins.merged(main.found.run, twin.found.run, is_copy):
+        if run := duplicates.merged(main.found.run, twin.found.run, is_copy):
             host.other_labels = main.other_labels + twin.labels
             host.found, host.others = replace(main.found, run=run), main.others + twin.sources
             return True

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from losscheck._checkpoints.names import NamedCheckpoint, checkpoint_named, is_weights
 from losscheck._core.results import Skipped
-from losscheck._loading import layout
-from losscheck._loading.places import Entry, Place, Source, below
+from losscheck._runs import layout
+from losscheck._storage.sources import Entry, Place, Source, below
 
 
 @dataclass

@@ -12,9 +12,9 @@ from losscheck._core.errors import LosscheckError
 from losscheck._core.model import Log, Mask, Run
 from losscheck._core.reading import Reading
 from losscheck._names import role_of, step_doubt
-from losscheck._normalize import normalize
 from losscheck._readers import read_file
 from losscheck._readers.columns import Columns
+from losscheck._runs.normalize import normalize
 from losscheck._storage.files import File
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from losscheck._core.errors import LosscheckError
 from losscheck._core.model import Run
 from losscheck._core.reading import Reading
 from losscheck._core.results import Skipped
-from losscheck._loading.groups import discover
-from losscheck._loading.harvest import harvest, settle
-from losscheck._loading.joining import joined
-from losscheck._loading.places import redact
+from losscheck._runs.collect import harvest, settle
+from losscheck._runs.find import discover
+from losscheck._runs.join import joined
+from losscheck._storage.sources import redact
 
 __all__ = ["load", "redact"]
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from losscheck._core.reading import Reading
-from losscheck._loading import load
+from losscheck._runs import load
 from scripts.samples import wire
 from tests.helpers import decay
 

@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from losscheck._core.errors import LogError, NotALogError
-from losscheck._core.model import Log, Mark, Run, Series, merged_facts
+from losscheck._core.model import Log, Mark, Run, Series, concatenate, merged_facts
 from losscheck._core.reading import Reading
-from losscheck._normalize.breaks import find_breaks
-from losscheck._normalize.roles import choose_loss, side_roles
-from losscheck._normalize.steps import follow, steps_of, without_repeats
+from losscheck._runs.normalize.breaks import find_breaks
+from losscheck._runs.normalize.roles import choose_loss, side_roles, with_role
+from losscheck._runs.normalize.steps import follow, steps_of, without_repeats
 
 MAX_RUNS = 1000
 """In one log. A long search appends a few hundred; more means that the step is misread."""
@@ -23,7 +22,8 @@ _FOREVER = 2**62
 
 def normalize(log: Log, name: str, reading: Reading) -> list[Run]:
     chosen, kind, notes = choose_loss(log, reading)
-    series, facts = {**log.series, chosen.name: chosen}, log.facts
+    chosen, facts = with_role(chosen), log.facts
+    series = {name: with_role(one) for name, one in log.series.items()} | {chosen.name: chosen}
     if log.step_kind:
         loss, step_kind, resumes, starts = chosen, log.step_kind, list(log.resumes), []
         series = {name: follow(one, loss, loss) for name, one in series.items()}
@@ -110,7 +110,7 @@ def join(logs: Sequence[Log]) -> Log:
     return Log(
         logs[0].format,
         tuple(path for log in logs for path in log.paths),
-        {name: _concatenated(name, series) for name, series in parts.items()},
+        {name: replace(concatenate(series), name=name) for name, series in parts.items()},
         tuple(sorted(marks, key=lambda mark: mark.order)),
         tuple(dict.fromkeys(note for log in logs for note in log.notes)),
         merged_facts(logs),
@@ -124,11 +124,3 @@ def _loss_name(log: Log) -> str | None:
     except NotALogError:
         return None
     return name if name in log.series else None
-
-
-def _concatenated(name: str, parts: list[Series]) -> Series:
-    def whole(field: str) -> Any:
-        arrays = [getattr(part, field) for part in parts]
-        return None if any(array is None for array in arrays) else np.concatenate(arrays)
-
-    return Series(name, *map(whole, ("order", "step", "value", "time", "line")))

@@ -17,9 +17,9 @@ from typing import BinaryIO
 from losscheck._checkpoints.names import NamedCheckpoint
 from losscheck._core.errors import LogError
 from losscheck._core.results import Skipped
-from losscheck._loading import layout
-from losscheck._loading.places import Disk, Place, Source, Store, below, is_url, redact
-from losscheck._loading.walk import Home, Walk, is_piece_by_name, reason_of
+from losscheck._runs import layout
+from losscheck._runs.find.walk import Home, Walk, is_piece_by_name, reason_of
+from losscheck._storage.sources import Disk, Place, Source, Store, below, is_url, redact
 
 CROWD = 16
 """No training writes this many separate logs, so a folder with more is shared by many."""

@@ -7,10 +7,10 @@ import os
 import pytest
 
 from losscheck._core.errors import LogError
-from losscheck._loading.groups import CROWD
+from losscheck._runs.find import CROWD
 from losscheck._storage.files import File
 from tests.helpers import SAMPLES, cli
-from tests.loading.trees import (
+from tests.runs.trees import (
     LFS_POINTER,
     checkpoints,
     console,

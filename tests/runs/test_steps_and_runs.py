@@ -5,8 +5,8 @@ import pytest
 
 from losscheck._core.errors import LogError
 from losscheck._core.reading import Reading
-from losscheck._normalize import join, normalize
 from losscheck._readers import read_file
+from losscheck._runs.normalize import join, normalize
 from losscheck._storage.files import File
 from tests.readers.logs import points, run_of, runs_of
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from losscheck._core import words
-from losscheck._core.model import Facts, Floats, Ints, Mark, Mask, Note, Run, Series
+from losscheck._core.model import Facts, Floats, Ints, Mark, Mask, Note, Run, Series, concatenate
 
 TELLING_VALUES = 3
 """Runs with one seed share their first loss, and any two runs can sit at 0 or NaN."""
@@ -153,11 +153,8 @@ def _extend(main: Run, twin: Run, shared: Overlap) -> tuple[Run, Overlap]:
     series = dict(main.series)
     for role, name in main.roles.items():
         if (theirs := twin.get(role)) is not None:
-            ours, tail = main.series[name], theirs.take(theirs.step > end)
-            order = np.append(ours.order, tail.order + shift)
-            series[name] = Series(
-                name, order, np.append(ours.step, tail.step), np.append(ours.value, tail.value)
-            )
+            tail = theirs.take(theirs.step > end)
+            series[name] = concatenate([series[name], replace(tail, order=tail.order + shift, line=None)])
     added = np.flatnonzero(twin.loss.step > end)
     message = f"The points after {words.named_step(main.step_kind, end)} are from {twin.paths[0]}."
     return (

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from losscheck import _normalize
 from losscheck._checkpoints.dating import dated
 from losscheck._core.errors import LogError
 from losscheck._core.model import Note, Run
 from losscheck._core.reading import Reading
 from losscheck._core.results import Skipped
-from losscheck._loading.groups import discover
-from losscheck._loading.harvest import is_chosen, no_match
-from losscheck._loading.places import redact
-from losscheck._loading.trainings import Training, read_group
+from losscheck._runs.assemble import Training, read_group
+from losscheck._runs.collect import is_chosen, no_match
+from losscheck._runs.find import discover
+from losscheck._runs.normalize import join, normalize
+from losscheck._storage.sources import redact
 
 
 def joined(paths: Sequence[str], reading: Reading) -> tuple[list[Run], list[Skipped]]:
@@ -28,17 +28,17 @@ def joined(paths: Sequence[str], reading: Reading) -> tuple[list[Run], list[Skip
         unread = [one for _, some in read for one in some]
         parts.append(_only(path, [one for some, _ in read for one in some], unread, reading))
         skipped += unread
-    log = _normalize.join([part.found.log for part in parts])
+    log = join([part.found.log for part in parts])
     log = replace(log, notes=log.notes + _disorder(paths, [part.found.run for part in parts]))
     saved = {one for part in parts for one in part.saved}
-    runs = _normalize.normalize(log, redact(paths[0]), reading)
+    runs = normalize(log, redact(paths[0]), reading)
     return [replace(run, checkpoints=dated(saved, run)) if len(runs) == 1 else run for run in runs], skipped
 
 
 def _disorder(paths: Sequence[str], parts: Sequence[Run]) -> tuple[Note, ...]:
-    """A shell sorts part10 before part9. GloVe is exempt, as it counts each part from 1."""
+    """A shell sorts part10 before part9. A log that counts each part from 1 cannot show it."""
     for (_, earlier), (path, later) in pairwise(zip(paths, parts, strict=True)):
-        if later.loss.step[-1] < earlier.loss.step[0] and later.format != "glove":
+        if later.loss.step[-1] < earlier.loss.step[0] and not later.facts.restarts_count:
             message = (
                 f"{redact(path)} ends at a step before the part above it begins. "
                 "If the parts are out of order, this report is wrong: name them oldest first."

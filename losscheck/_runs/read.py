@@ -8,14 +8,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from losscheck import _normalize, _readers
+from losscheck import _readers
 from losscheck._core.errors import LogError, LosscheckError, NotALogError
 from losscheck._core.model import Log, Run
 from losscheck._core.reading import Reading
 from losscheck._core.results import Skipped
-from losscheck._loading import layout
-from losscheck._loading.places import Source, scrub
+from losscheck._runs import layout
+from losscheck._runs.normalize import normalize
 from losscheck._storage.files import File
+from losscheck._storage.sources import Source, scrub
 
 _OUR_OUTPUT = re.compile(
     rb"""(?x) run,event,kind,phase, | run,verdict,events, | run\ +loss\ [ a-z]+verdict\r?\n
@@ -101,7 +102,7 @@ class Parts:
         for log in logs:
             own = tuple(source for source in sources if source.path in log.paths) or tuple(sources)
             try:
-                runs = _normalize.normalize(log, own[0].path, self.reading)
+                runs = normalize(log, own[0].path, self.reading)
             except NotALogError as error:  # Beside trainings, a store may hold runs that only evaluate.
                 refusal = error
                 continue

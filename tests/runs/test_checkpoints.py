@@ -2,7 +2,7 @@ import pytest
 
 from losscheck._checkpoints.names import checkpoint_named
 from tests.helpers import SAMPLES
-from tests.loading.trees import checkpoints, console, events, loss, runs_of, state, write
+from tests.runs.trees import checkpoints, console, events, loss, runs_of, state, write
 
 
 def saved(run):

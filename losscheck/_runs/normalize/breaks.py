@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from losscheck._core.model import Floats, Ints, Mark, Series
-from losscheck._normalize.steps import LEVEL_POINTS, stride
+from losscheck._core.rolling import median_stride
+from losscheck._runs.normalize.steps import LEVEL_POINTS
 
 NEAR_START_SHARE = 0.01
 """A sampled export need not keep a training's first step."""
@@ -52,13 +53,13 @@ def _steps_back(step: Floats) -> Ints:
     moves = np.diff(step)
     falls = np.flatnonzero(moves < 0) + 1
     if len(falls) and np.mean(moves <= 0) >= RANKS_SHARE and np.mean(moves == 0) > 0:
-        return falls[-moves[falls - 1] > RANK_LAG_STRIDES * stride(step)]
+        return falls[-moves[falls - 1] > RANK_LAG_STRIDES * median_stride(step)]
     return falls
 
 
 def _is_at_start(step: Floats, start: int, index: int) -> bool:
     first, reached = step[start], step[index - 1]
-    one_stride = stride(step[index : index + LEVEL_POINTS + 1]) if index + 1 < len(step) else 0
+    one_stride = median_stride(step[index : index + LEVEL_POINTS + 1]) if index + 1 < len(step) else 0
     return bool(
         step[index] <= max(first + NEAR_START_SHARE * (reached - first), min(one_stride, reached / 2))
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from losscheck._core.model import Floats, Run
-from losscheck._loading import twins
+from losscheck._runs.assemble import duplicates
 
 OPENING_POINTS = 64
 """Runs of one sweep start alike, but part long before this. The whole histories are compared afterwards."""
@@ -32,7 +32,7 @@ def fingerprint(run: Run, folder: str) -> Fingerprint:
     rank = _CONSOLE if run.format == "console" else _TRACKER if is_tracker else _AT_HOME
     opening = run.loss.value[:OPENING_POINTS].copy()
     return Fingerprint(
-        f"{folder}/".partition("/mlruns/")[0].rstrip("/") + "/", rank, opening, twins.rounding(opening)
+        f"{folder}/".partition("/mlruns/")[0].rstrip("/") + "/", rank, opening, duplicates.rounding(opening)
     )
 
 
@@ -47,11 +47,11 @@ def pairs(prints: Sequence[Fingerprint]) -> Iterator[tuple[int, int]]:
     for at, one in enumerate(prints):
         openings[: lengths[at], at] = one.opening
     for at, stray in enumerate(prints):
-        if stray.rank == _AT_HOME or not twins.is_telling(stray.opening):
+        if stray.rank == _AT_HOME or not duplicates.is_telling(stray.opening):
             continue
-        alike = np.flatnonzero((ranks > stray.rank) & (lengths >= twins.TELLING_VALUES))
-        for point in (0, twins.TELLING_VALUES - 1, lengths[at] - 1):
-            same = twins.agree(
+        alike = np.flatnonzero((ranks > stray.rank) & (lengths >= duplicates.TELLING_VALUES))
+        for point in (0, duplicates.TELLING_VALUES - 1, lengths[at] - 1):
+            same = duplicates.agree(
                 openings[point, alike], stray.opening[point], np.maximum(margins[alike], stray.margin)
             )
             alike = alike[same | (lengths[alike] <= point)]
@@ -67,5 +67,5 @@ def pairs(prints: Sequence[Fingerprint]) -> Iterator[tuple[int, int]]:
 
 def _owns(owner: Fingerprint, stray: Fingerprint) -> bool:
     shared = slice(min(len(owner.opening), len(stray.opening)))
-    same = twins.agree(owner.opening[shared], stray.opening[shared], max(owner.margin, stray.margin))
+    same = duplicates.agree(owner.opening[shared], stray.opening[shared], max(owner.margin, stray.margin))
     return owner.folder.startswith(stray.folder) and bool(same.all())

@@ -20,6 +20,7 @@ from losscheck._names import (
     loss_doubt,
     may_stand_in,
     role_of,
+    variant_of,
     words,
 )
 
@@ -85,12 +86,16 @@ def choose_loss(log: Log, reading: Reading) -> tuple[Series, RunKind, tuple[Note
     raise NotALogError(log.paths[0], f"no training loss among {_listed(series)}; choose one with --metric")
 
 
+def with_role(series: Series) -> Series:
+    return replace(series, role=role_of(series.name), variant=variant_of(series.name))
+
+
 def side_roles(series: Mapping[str, Series]) -> dict[Role, str]:
     """For each role but the loss, the densest metric with the plainest name."""
     rivals: dict[Role, list[Series]] = {}
-    for name, one in series.items():
-        if (role := role_of(name)) and role != "loss":
-            rivals.setdefault(role, []).append(one)
+    for one in series.values():
+        if one.role and one.role != "loss":
+            rivals.setdefault(one.role, []).append(one)
 
     def plainest(role: Role, candidates: list[Series]) -> str:
         most = max(map(len, candidates))

@@ -13,12 +13,14 @@ _UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6}
 
 
 def losscheck(folder: Path) -> float:
-    from losscheck._core.reading import Reading
+    from losscheck._core.options import ReadOptions
     from losscheck._readers.tensorboard import TENSORBOARD
     from losscheck._storage.files import File
 
     start = time.perf_counter()
-    logs = [log for path in folder.iterdir() for log in TENSORBOARD.read(File.local(str(path)), Reading())]
+    logs = [
+        log for path in folder.iterdir() for log in TENSORBOARD.read(File.local(str(path)), ReadOptions())
+    ]
     assert TENSORBOARD.combine(logs)
     return time.perf_counter() - start
 

@@ -22,7 +22,7 @@ import numpy as np
 from losscheck._analysis import analyze
 from losscheck._core.errors import LogError
 from losscheck._core.model import Run
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.settings import Settings
 from losscheck._live.tracker import Tracker
 from losscheck._runs import load
@@ -53,7 +53,7 @@ def growing(run: Run, pieces: int) -> Iterator[Run]:
 
 def runs_of(folder: Path, case: Case) -> list[Run]:
     try:
-        runs, _ = load([str(folder / "log" / case["path"])], Reading())
+        runs, _ = load([str(folder / "log" / case["path"])], ReadOptions())
     except LogError as error:
         raise click.ClickException(str(error)) from error
     return [run for run in runs if run.name.endswith(case.get("run", ""))]

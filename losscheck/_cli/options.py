@@ -10,7 +10,7 @@ import click
 
 from losscheck._config import load_settings
 from losscheck._core.errors import LosscheckError
-from losscheck._core.reading import WINDOW_AFTER, WINDOW_BEFORE, Reading
+from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE, ReadOptions
 from losscheck._core.settings import SENSITIVITIES
 
 Command = Callable[..., Any]
@@ -80,7 +80,7 @@ def reading_options(command: Command) -> Command:
     def wrapper(
         format_name: str | None, metric: str | None, run: str | None, pattern: str | None, **rest: Any
     ) -> Any:
-        return command(reading=Reading(format_name, metric, pattern, run), **rest)
+        return command(read_options=ReadOptions(format_name, metric, pattern, run), **rest)
 
     return wrapper
 

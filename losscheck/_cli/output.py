@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 from losscheck._core.errors import LogError, LosscheckError
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 
 
 @contextmanager
@@ -51,8 +51,8 @@ def _is_a_log(path: str) -> bool:
     if file.head.lstrip().startswith((b"<", b"%PDF")):
         return False
     try:
-        logs = [log for log in read_file(file, Reading()) if log.format != "losscheck-table"]
-        return any(normalize(log, path, Reading()) for log in logs)
+        logs = [log for log in read_file(file, ReadOptions()) if log.format != "losscheck-table"]
+        return any(normalize(log, path, ReadOptions()) for log in logs)
     except LogError:
         return False
 

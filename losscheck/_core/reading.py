@@ -1,17 +1,6 @@
-"""The user's overrides of what would otherwise be guessed."""
+"""The old names of `options`."""
 
-from dataclasses import dataclass
+from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE, ReadOptions
 
-WINDOW_BEFORE, WINDOW_AFTER = 20, 5
-"""Points shown around an event, unless the user asks for more."""
-
-
-@dataclass(frozen=True)
-class Reading:
-    format: str | None = None
-    metric: str | None = None
-    pattern: str | None = None
-    run: str | None = None
-    """A glob on a run's whole name, or on the part after "#"."""
-    needs_loss: bool = True
-    """A guard that tests another metric can do without."""
+Reading = ReadOptions
+__all__ = ["WINDOW_AFTER", "WINDOW_BEFORE", "Reading"]

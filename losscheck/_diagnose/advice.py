@@ -16,7 +16,6 @@ from losscheck._diagnose.causes import BY_NAME
 from losscheck._diagnose.context import EventContext
 from losscheck._diagnose.rollback import SavePoint
 from losscheck._diagnose.signs import Signs
-from losscheck._names import is_update_kl
 
 LITTLE_COST = 0.05
 """Going back to a checkpoint and rerunning costs more than this share of most runs."""
@@ -84,8 +83,8 @@ def _resume(saved: SavePoint, flags: Mapping[str, str], units: str) -> str:
 
 def _plan(context: EventContext, event: Event) -> str:
     facts, cause = context.shared.facts, event.candidates[0] if event.candidates else event.cause
-    if facts.framework == "glove":
-        return "glove_resume" if cause == "optimizer_state_lost" else "glove"
+    if facts.framework in catalogue()["plans"]:  # It has so few flags that the cause hardly matters.
+        return f"{facts.framework}{'_resume' if cause == 'optimizer_state_lost' else ''}"
     is_large_batch = facts.optimizer == "lamb" or (facts.workers or 1) > 1 or facts.batch_size
     if facts.framework == "tensorflow" and event.kind == "nan" and not event.recovered:
         return "large_batch" if is_large_batch else "maybe_large_batch"
@@ -95,7 +94,7 @@ def _plan(context: EventContext, event: Event) -> str:
         return "already_clipped"
     if cause == "masked_nan" and facts.precision in ("bf16", "fp32"):
         return "already_bf16"
-    if cause == "policy_drift" and event.kind == "kl_spike" and not is_update_kl(event.metric):
+    if cause == "policy_drift" and event.kind == "kl_spike" and context.series.variant != "update":
         return "reference_kl"
     return cause
 

@@ -9,10 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from losscheck._core.model import Facts, Floats, Ints, Mark, Role, Run, Series
+from losscheck._core.rates import rate_jumps
 from losscheck._core.results import Event
 from losscheck._core.rolling import median_stride
 from losscheck._core.settings import Settings
 from losscheck._core.words import named_step, number
+from losscheck._readers.conventions import with_conventions
 
 LOOK_BACK = 50
 """Points before an event in which its warning signs are sought, and before that its usual values."""
@@ -31,7 +33,7 @@ class RunContext:
         """The log's facts, overridden by the user's settings."""
         names = ("framework", "batch_size", "workers", "learning_rate")
         given = {name: value for name in names if (value := getattr(self.settings, name)) is not None}
-        return replace(self.run.facts, **given)
+        return with_conventions(replace(self.run.facts, **given))
 
     @cached_property
     def stride(self) -> float:
@@ -39,9 +41,11 @@ class RunContext:
 
     @cached_property
     def peak_rate(self) -> float | None:
-        rate = self.run.get("learning_rate")
-        logged = rate.value[np.isfinite(rate.value)].max(initial=0) if rate else 0
-        return float(logged) or self.facts.learning_rate
+        return replace(self.run, facts=self.facts).peak_rate
+
+    @cached_property
+    def rate_jumps(self) -> Ints:
+        return rate_jumps(self.run.series[self.run.roles["learning_rate"]].value)
 
     @cached_property
     def highest_rate(self) -> Ints:

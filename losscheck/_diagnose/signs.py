@@ -12,8 +12,6 @@ from losscheck._core.words import number
 from losscheck._diagnose.context import LOOK_BACK, EventContext
 from losscheck._rules.scale_collapse import slide_start
 
-RATE_JUMP = 2.5
-"""No schedule multiplies a rate that is under way by this much between two points."""
 RATE_LAG_STEPS = 30
 RATE_LAG_POINTS = 3
 """The loss follows a jump in the rate within 30 steps, or a few points of a sparse log."""
@@ -47,19 +45,11 @@ def rate_jump(context: EventContext) -> Sign | None:
     lag = max(
         RATE_LAG_POINTS, int(RATE_LAG_STEPS / context.shared.stride) * (context.run.step_kind != "epoch")
     )
-    first, last = max(3, start - lag), min(start + 2, len(rate))
-    values = rate.value[first - 3 : last]
-    if first >= last:
+    jumps = context.shared.rate_jumps
+    near = jumps[np.searchsorted(jumps, start - lag) : np.searchsorted(jumps, start + 2)]
+    if not len(near):
         return None
-    before = np.maximum(np.maximum(values[:-3], values[1:-2]), values[2:-1])
-    # A warm-up's first steps are large ratios too, but they are all of one size.
-    leaps = (values[3:] > RATE_JUMP * before) & (
-        values[3:] - before > RATE_JUMP * np.abs(values[2:-1] - values[1:-2])
-    )
-    leaps &= (before > 0) | (rate.value[context.shared.highest_rate[first - 1]] > 0)
-    if not leaps.any():
-        return None
-    index = first + int(leaps.argmax())
+    index = int(near[0])
     sentence = f"{rate.name} jumped {context.change(rate, rate.value[index - 1], index)}."
     return Sign(rate, index, sentence, lead=start - index)
 

@@ -21,7 +21,7 @@ _TELLS_APART: dict[str, tuple[Role, str]] = {
 def candidates(context: EventContext, signs: Signs) -> tuple[str, ...]:
     """The likeliest first."""
     event, facts = context.event, context.shared.facts
-    if facts.framework == "glove":
+    if facts.point_is_pass:  # No batch stands out, and the data cannot change.
         if event.kind == "zero_loss":
             return ("masked_nan", "lr_too_high")
         may_be_resumed = context.is_rise and not context.shared.mark("load", "optimizer")
@@ -81,8 +81,8 @@ def observations(context: EventContext, signs: Signs) -> list[str]:
 
 
 def to_log(context: EventContext, remaining: tuple[str, ...]) -> str | None:
-    if context.shared.facts.framework == "glove":
-        return None  # it prints nothing but the cost
+    if context.shared.facts.logs_only_loss:
+        return None
     wanted = [_TELLS_APART[name] for name in remaining if name in _TELLS_APART]
     missing = list(dict.fromkeys(what for role, what in wanted if role not in context.run.roles))
     if "bad_batch" in remaining:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from losscheck._analysis import analyze
 from losscheck._core.errors import LosscheckError
 from losscheck._core.model import Run
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.results import Scan, Skipped, Summary
 from losscheck._core.settings import Settings
 from losscheck._core.summary import summarize
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 def each_run(
     paths: Sequence[str],
-    reading: Reading,
+    options: ReadOptions,
     work: Callable[[Run], T],
     *,
     jobs: int | None = None,
@@ -38,17 +38,17 @@ def each_run(
     `work` runs where the log is read, so it and its result must be picklable. All results are held until
     the last log is read, so they should be small. Raises `LogError` as `load` does.
     """
-    with Dispatcher(reading, work, jobs, scheduler, progress) as dispatcher:
+    with Dispatcher(options, work, jobs, scheduler, progress) as dispatcher:
         groups = discover(paths, include, exclude)
         if not groups and (include or exclude):
             raise LosscheckError("--include and --exclude leave no file to read; check their globs")
-        results = settle(paths, groups, reading, dispatcher.reap)
+        results = settle(paths, groups, options, dispatcher.reap)
     return iter(results)
 
 
 def scan(
     paths: Sequence[str],
-    reading: Reading,
+    options: ReadOptions,
     settings: Settings,
     *,
     jobs: int | None = None,
@@ -62,7 +62,7 @@ def scan(
     results = list(
         each_run(
             paths,
-            reading,
+            options,
             work,
             jobs=jobs,
             scheduler=scheduler,

@@ -11,7 +11,7 @@ from typing import Generic, Self, TypeVar
 
 from losscheck._core.errors import LogError, LosscheckError
 from losscheck._core.model import Run
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.results import Skipped
 from losscheck._fleet.workers import Cluster, Cores, WorkerDiedError, Workers
 from losscheck._runs.collect import Harvest, harvest
@@ -36,7 +36,7 @@ DIED = "the worker that read it died, perhaps for lack of memory; analyze it alo
 
 @dataclass
 class Dispatcher(Generic[T]):
-    reading: Reading
+    options: ReadOptions
     work: Callable[[Run], T]
     jobs: int | None
     scheduler: str | None
@@ -73,7 +73,7 @@ class Dispatcher(Generic[T]):
             if workers and not group.is_stream:
                 away.append(at)
             else:
-                yield at, _harvest_all([group], self.reading, self.work)[0]
+                yield at, _harvest_all([group], self.options, self.work)[0]
         if workers:
             try:
                 yield from self._spread(workers, groups, deque(_batches(away, costs, workers.count())))
@@ -87,7 +87,7 @@ class Dispatcher(Generic[T]):
         suspects: deque[int] = deque()
 
         def start(batch: list[int]) -> None:
-            future = workers.submit(_harvest_all, [groups[at] for at in batch], self.reading, self.work)
+            future = workers.submit(_harvest_all, [groups[at] for at in batch], self.options, self.work)
             running[future] = batch
 
         while waiting or running or suspects:
@@ -110,11 +110,11 @@ class Dispatcher(Generic[T]):
                         suspects += batch
 
 
-def _harvest_all(groups: list[Group], reading: Reading, work: Callable[[Run], T]) -> list[Harvest[T]]:
+def _harvest_all(groups: list[Group], options: ReadOptions, work: Callable[[Run], T]) -> list[Harvest[T]]:
     harvests: list[Harvest[T]] = []
     for group in groups:
         try:
-            harvests.append(harvest(group, reading, work))
+            harvests.append(harvest(group, options, work))
         except LosscheckError:
             raise
         except Exception as error:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from losscheck._core.errors import LogError, LosscheckError
 from losscheck._core.model import Run
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.results import Skipped
 from losscheck._runs import redact
 from losscheck._runs.assemble import read_group
@@ -46,13 +46,13 @@ class _GrowingDisk(Disk):
 
 
 class Follower:
-    def __init__(self, path: str, reading: Reading) -> None:
+    def __init__(self, path: str, options: ReadOptions) -> None:
         if is_url(path):
             raise LosscheckError(
                 f"{redact(path)}: watch follows local files; run it where the log is written"
             )
         self._path = path
-        self._reading = reading
+        self._options = options
         self._stamps: dict[str, Stamp] = {}
         self._stale_before = 0
         self.skipped: list[Skipped] = []
@@ -91,16 +91,16 @@ class Follower:
         for group in groups:
             sources = tuple(replace(source, place=_GrowingDisk()) for source in group.sources)
             try:
-                trainings, skipped = read_group(replace(group, sources=sources), self._reading)
+                trainings, skipped = read_group(replace(group, sources=sources), self._options)
             except LogError as error:
                 trainings, skipped = [], [Skipped(error.path, error.reason)]
-            runs += [training.found.run for training in trainings if is_chosen(training, self._reading)]
+            runs += [training.found.run for training in trainings if is_chosen(training, self._options)]
             self.skipped += skipped
-        if not (self._reading.metric or self._reading.pattern):
+        if not (self._options.metric or self._options.pattern):
             # Before the first loss, the only series may be a setting that a config dump repeats.
             runs = [run for run in runs if run.kind != "other"]
         if not runs and not self.skipped:
-            way_out = "check --run" if self._reading.run else "name one with --metric"
+            way_out = "check --run" if self._options.run else "name one with --metric"
             self.skipped = [Skipped(self._path, f"no training loss is logged; {way_out}")]
         # An earlier job's failure must not stop this one: neither its log in the same folder, nor its part
         # of the same log.

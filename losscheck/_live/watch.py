@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from losscheck._analysis import analyze
 from losscheck._core.model import Run
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.results import Report
 from losscheck._core.settings import Settings
 from losscheck._live.follower import Follower
@@ -30,9 +30,9 @@ class Update:
 
 class Watch:
     def __init__(
-        self, path: str, reading: Reading, settings: Settings, ignore_existing: bool = False
+        self, path: str, options: ReadOptions, settings: Settings, ignore_existing: bool = False
     ) -> None:
-        self.follower = Follower(path, reading)
+        self.follower = Follower(path, options)
         self.trackers: dict[str, Tracker] = {}
         self._settings = settings
         self._ignore_existing = ignore_existing

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from losscheck._core.errors import LogError, LosscheckError, NotALogError
 from losscheck._core.model import Log
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._names import role_of
 from losscheck._readers.console import CONSOLE, GLOVE
 from losscheck._readers.conventions import with_conventions
@@ -36,17 +36,17 @@ FORMATS: tuple[Format, ...] = (
 """The first that recognises a file reads it, so the more particular come first."""
 
 
-def read_file(file: File, reading: Reading) -> list[Log]:
+def read_file(file: File, options: ReadOptions) -> list[Log]:
     if not file.head.strip():
         raise NotALogError(file.name, "the file is empty; wait until the run has logged a loss")
     if file.head.startswith(b"version https://git-lfs"):
         raise LogError(file.name, "a Git LFS pointer, not the log; fetch the log with `git lfs pull`")
-    if reading.pattern:
-        logs = read_pattern(file, reading)
-    elif reading.format:
-        logs = _named(reading.format).read(file, reading)
+    if options.pattern:
+        logs = read_pattern(file, options)
+    elif options.format:
+        logs = _named(options.format).read(file, options)
     else:
-        logs = _read_recognised(file, reading)
+        logs = _read_recognised(file, options)
     return [replace(log, notes=(*file.notes, *log.notes), facts=with_conventions(log.facts)) for log in logs]
 
 
@@ -67,17 +67,17 @@ def _named(name: str) -> Format:
     raise LosscheckError(f"--format {name}: no such format; `losscheck formats` lists them")
 
 
-def _read_recognised(file: File, reading: Reading) -> list[Log]:
+def _read_recognised(file: File, options: ReadOptions) -> list[Log]:
     format = _recognised(file)
     if not format.may_be_preamble:
-        return format.read(file, reading)
+        return format.read(file, options)
     try:
-        logs = format.read(file, reading)
-        if any(_has_loss(log, reading) for log in logs):
+        logs = format.read(file, options)
+        if any(_has_loss(log, options) for log in logs):
             return logs
-        printed = _read_as_console(file, reading, format)
+        printed = _read_as_console(file, options, format)
     except LogError:
-        if not (printed := _read_as_console(file, reading, format)):
+        if not (printed := _read_as_console(file, options, format)):
             raise
     return printed or logs
 
@@ -96,11 +96,11 @@ def _is_binary(file: File) -> bool:
     return not sample or sum(map(sample.count, "\0\1\2\3\4\5\ufffd")) > len(sample) / 5
 
 
-def _has_loss(log: Log, reading: Reading) -> bool:
-    return any(name == reading.metric or role_of(name) == "loss" for name in log.series)
+def _has_loss(log: Log, options: ReadOptions) -> bool:
+    return any(name == options.metric or role_of(name) == "loss" for name in log.series)
 
 
-def _read_as_console(file: File, reading: Reading, first_guess: Format) -> list[Log]:
+def _read_as_console(file: File, options: ReadOptions, first_guess: Format) -> list[Log]:
     """The file as console text, if a loss is printed in it step after step."""
     if (
         first_guess is JSON
@@ -109,7 +109,7 @@ def _read_as_console(file: File, reading: Reading, first_guess: Format) -> list[
     ):
         return []
     try:
-        logs = CONSOLE.read(file, reading)
+        logs = CONSOLE.read(file, options)
     except NotALogError:
         return []
-    return [log for log in logs if _has_loss(log, reading)]
+    return [log for log in logs if _has_loss(log, options)]

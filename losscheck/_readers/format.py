@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from losscheck._core.model import Log
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._storage.files import File
 
 
@@ -15,7 +15,7 @@ class Format:
     """One line for `losscheck formats`."""
     recognises: Callable[[File], bool]
     """Cheap, and by content: it looks at `file.head`."""
-    read: Callable[[File, Reading], list[Log]]
+    read: Callable[[File, ReadOptions], list[Log]]
     combine: Callable[[list[Log]], list[Log]] = list
     """For formats that spread a run over files: from the logs of one run's folder, one log a training."""
     variants: tuple[str, ...] = ()

@@ -12,7 +12,7 @@ import numpy as np
 
 from losscheck._core.errors import NotALogError
 from losscheck._core.model import Facts, Log, Note
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.words import count
 from losscheck._names import role_of, step_doubt
 from losscheck._readers import json_text
@@ -36,7 +36,7 @@ _CUT = Note(
 )
 
 
-def _read_trainer(file: File, reading: Reading) -> list[Log]:
+def _read_trainer(file: File, options: ReadOptions) -> list[Log]:
     if not (history := _HISTORY.search(file.head_text)):
         raise NotALogError(file.name, "it has no log_history; leave out --format")
     stream, records = json_text.ListStream(file, history.end()), Records(file)
@@ -66,7 +66,7 @@ def _is_json_lines(file: File) -> bool:
     return len(lines) > 1 and 2 * records >= len(lines) and lines[0][0] != "[" and lines[0] != "{"
 
 
-def _read_json_lines(file: File, reading: Reading) -> list[Log]:
+def _read_json_lines(file: File, options: ReadOptions) -> list[Log]:
     records, broken, first_line = Records(file, rows_are_lines=True), [], 1
     for block in file.blocks():
         lines = block.removesuffix("\n").split("\n")
@@ -99,7 +99,7 @@ def _parse_lines(file: File, lines: list[str]) -> list[Any]:
     return [attempt(line.strip(", \r\0")) if "{" in line else None for line in lines]
 
 
-def _read_document(file: File, reading: Reading) -> list[Log]:
+def _read_document(file: File, options: ReadOptions) -> list[Log]:
     if _RECORD_LIST.match(file.head_text) or json_text.opens_with_two_values(file.head_text):
         stream, records = json_text.ListStream(file), Records(file)
         for batch in stream:

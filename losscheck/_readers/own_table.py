@@ -10,7 +10,7 @@ import numpy as np
 
 from losscheck._core.errors import LogError
 from losscheck._core.model import TABLE_COLUMNS, Checkpoint, Facts, Log, Mark, MarkKind, Series, StepKind
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._readers.cells import decimal_marks, to_number
 from losscheck._readers.format import Format
 from losscheck._readers.headers import find_header
@@ -26,7 +26,7 @@ def _is_own(file: File) -> bool:
     return header is not None and {name.lower() for name in header.names} >= set(TABLE_COLUMNS[:-1])
 
 
-def _read(file: File, reading: Reading) -> list[Log]:
+def _read(file: File, options: ReadOptions) -> list[Log]:
     header = find_header(file.head_text)
     if header is None or not _is_own(file):
         raise LogError(file.name, "it lacks the columns that `losscheck table` writes; leave out --format")

@@ -8,7 +8,7 @@ import numpy as np
 
 from losscheck._core.errors import LosscheckError, NotALogError
 from losscheck._core.model import Log
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._readers.columns import Columns
 from losscheck._readers.console.escapes import without_escapes
 from losscheck._readers.messages import mark_of
@@ -17,9 +17,9 @@ from losscheck._storage.files import File
 _EXAMPLE = r"such as 'it (?P<step>\d+) J=(?P<loss>\S+)'"
 
 
-def read_pattern(file: File, reading: Reading) -> list[Log]:
+def read_pattern(file: File, options: ReadOptions) -> list[Log]:
     try:
-        pattern = re.compile(reading.pattern or "")
+        pattern = re.compile(options.pattern or "")
     except re.error as error:
         raise LosscheckError(f"--pattern: {error}; give a regular expression {_EXAMPLE}") from None
     if not pattern.groupindex:

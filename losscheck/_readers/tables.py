@@ -13,7 +13,7 @@ import numpy as np
 
 from losscheck._core.errors import LogError, NotALogError
 from losscheck._core.model import Ints, Log, Note
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._names import role_of, words
 from losscheck._readers.cells import COMPARED_CELLS, cut_note, decimal_marks, is_cut, to_number
 from losscheck._readers.columns import Columns
@@ -88,7 +88,7 @@ class Body:
             self.notes = (cut_note(number),)
 
 
-def _read(file: File, reading: Reading) -> list[Log]:
+def _read(file: File, options: ReadOptions) -> list[Log]:
     if not (header := find_header(file.head_text)):
         raise NotALogError(file.name, "no row names the columns; add a header such as step,loss")
     if {"event", "kind", "phase", "value"} <= set(header.names) or "verdict" in header.names:

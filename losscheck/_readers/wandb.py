@@ -12,7 +12,7 @@ from itertools import chain, islice
 from typing import Any
 
 from losscheck._core.model import Log
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._readers.arguments import facts_from_arguments, parse_value
 from losscheck._readers.damage import Damage
 from losscheck._readers.format import Format
@@ -35,7 +35,7 @@ _INTEGER, _NUMBER, _JSON = key(5, VARINT), key(6, FIXED64), key(8, SIZED)
 """Typed values, which newer clients can write in place of `value_json`."""
 
 
-def _read(file: File, reading: Reading) -> list[Log]:
+def _read(file: File, options: ReadOptions) -> list[Log]:
     run, damage = _RunRecords(), Damage()
     rows = run.history(_records(file, damage), damage)
     log = records_to_log(file, "wandb", iter(lambda: list(islice(rows, _BATCH_ROWS)), []))

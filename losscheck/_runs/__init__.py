@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from losscheck._core.errors import LosscheckError
 from losscheck._core.model import Run
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.results import Skipped
 from losscheck._runs.collect import harvest, settle
 from losscheck._runs.find import discover
@@ -16,7 +16,7 @@ from losscheck._storage.sources import redact
 __all__ = ["load", "redact"]
 
 
-def load(paths: Sequence[str], reading: Reading, join: bool = False) -> tuple[list[Run], list[Skipped]]:
+def load(paths: Sequence[str], options: ReadOptions, join: bool = False) -> tuple[list[Run], list[Skipped]]:
     """The runs in `paths`, and the logs inside folders that could not be read.
 
     Raises `LogError` for an unreadable file that is named directly, and when there is no run at all.
@@ -24,9 +24,9 @@ def load(paths: Sequence[str], reading: Reading, join: bool = False) -> tuple[li
     if not paths:
         raise LosscheckError("no path was given; name a log or a folder")
     if join and len(paths) > 1:
-        return joined(paths, reading)
+        return joined(paths, options)
     results = settle(
-        paths, discover(paths), reading, lambda groups: (harvest(one, reading, _itself) for one in groups)
+        paths, discover(paths), options, lambda groups: (harvest(one, options, _itself) for one in groups)
     )
     runs = [result for result in results if isinstance(result, Run)]
     return runs, [result for result in results if isinstance(result, Skipped)]

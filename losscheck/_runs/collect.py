@@ -11,7 +11,7 @@ from typing import Generic, NoReturn, TypeVar
 from losscheck._core import words
 from losscheck._core.errors import LogError, LosscheckError
 from losscheck._core.model import Run
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.results import Skipped
 from losscheck._runs.assemble import Training, distant, read_group
 from losscheck._runs.find import Group
@@ -38,16 +38,16 @@ class Harvest(Generic[T]):
     skipped: tuple[Skipped, ...]
 
 
-def harvest(group: Group, reading: Reading, work: Callable[[Run], T]) -> Harvest[T]:
-    trainings, skipped = read_group(group, reading)
-    return Harvest(tuple(_outcome(group, training, reading, work) for training in trainings), tuple(skipped))
+def harvest(group: Group, options: ReadOptions, work: Callable[[Run], T]) -> Harvest[T]:
+    trainings, skipped = read_group(group, options)
+    return Harvest(tuple(_outcome(group, training, options, work) for training in trainings), tuple(skipped))
 
 
-def _outcome(group: Group, training: Training, reading: Reading, work: Callable[[Run], T]) -> Outcome[T]:
+def _outcome(group: Group, training: Training, options: ReadOptions, work: Callable[[Run], T]) -> Outcome[T]:
     run = training.found.run
     results: tuple[T | Skipped, ...]
     try:
-        results = (work(run),) if is_chosen(training, reading) else ()
+        results = (work(run),) if is_chosen(training, options) else ()
     except LogError as error:
         results = (Skipped(run.paths[0], error.reason),)
     except LosscheckError:
@@ -58,19 +58,19 @@ def _outcome(group: Group, training: Training, reading: Reading, work: Callable[
     return Outcome(run.name, results, tuple(source.location for source in training.sources), fingerprint)
 
 
-def is_chosen(training: Training, reading: Reading) -> bool:
+def is_chosen(training: Training, options: ReadOptions) -> bool:
     """A name such as run[1] matches itself, though it is not a glob that does."""
-    if reading.run is None:
+    if options.run is None:
         return True
     name = training.found.run.name
     names = (name, name.partition("#")[2], *training.labels)
-    return any(one == reading.run or fnmatchcase(one, reading.run) for one in names if one)
+    return any(one == options.run or fnmatchcase(one, options.run) for one in names if one)
 
 
 def settle(
     paths: Sequence[str],
     groups: Sequence[Group],
-    reading: Reading,
+    options: ReadOptions,
     reap: Callable[[Sequence[Group]], Iterable[Harvest[T]]],
 ) -> list[T | Skipped]:
     """Every result, in the order of the groups. `reap` harvests groups, and keeps their order."""
@@ -82,7 +82,7 @@ def settle(
     for one in harvests:
         results += [*(result for outcome in one.outcomes for result in outcome.results), *one.skipped]
     if all(isinstance(result, Skipped) for result in results):
-        _refuse(paths, reading, harvests, [result for result in results if isinstance(result, Skipped)])
+        _refuse(paths, options, harvests, [result for result in results if isinstance(result, Skipped)])
     return results
 
 
@@ -113,22 +113,22 @@ def _rehouse(groups: Sequence[Group], harvests: list[Harvest[T]]) -> dict[int, G
 
 
 def _refuse(
-    paths: Sequence[str], reading: Reading, harvests: list[Harvest[T]], skipped: list[Skipped]
+    paths: Sequence[str], options: ReadOptions, harvests: list[Harvest[T]], skipped: list[Skipped]
 ) -> NoReturn:
     passed_over = [outcome.name for one in harvests for outcome in one.outcomes if not outcome.results]
     if passed_over:
-        raise no_match(paths, reading, passed_over)
+        raise no_match(paths, options, passed_over)
     if not skipped:
         raise LogError(_typed(paths), "no training log found; `losscheck formats` lists what is read")
     others = f" ({words.count(len(skipped) - 1, 'other log')} gave no run either)" if skipped[1:] else ""
     raise LogError(skipped[0].path, skipped[0].reason + others)
 
 
-def no_match(paths: Sequence[str], reading: Reading, names: Sequence[str]) -> LogError:
+def no_match(paths: Sequence[str], options: ReadOptions, names: Sequence[str]) -> LogError:
     more = f" and {len(names) - NAMES_LISTED:,} more" if len(names) > NAMES_LISTED else ""
     listed = ", ".join(names[:NAMES_LISTED]) + more
     return LogError(
-        _typed(paths), words.printable(f"no run matches --run '{reading.run}'; the runs are {listed}")
+        _typed(paths), words.printable(f"no run matches --run '{options.run}'; the runs are {listed}")
     )
 
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from losscheck._checkpoints.dating import dated
 from losscheck._core.errors import LogError
 from losscheck._core.model import Note, Run
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.results import Skipped
 from losscheck._runs.assemble import Training, read_group
 from losscheck._runs.collect import is_chosen, no_match
@@ -18,20 +18,20 @@ from losscheck._runs.normalize import join, normalize
 from losscheck._storage.sources import redact
 
 
-def joined(paths: Sequence[str], reading: Reading) -> tuple[list[Run], list[Skipped]]:
+def joined(paths: Sequence[str], options: ReadOptions) -> tuple[list[Run], list[Skipped]]:
     found = [discover([path]) for path in paths]
     locations = frozenset(source.location for groups in found for group in groups for source in group.sources)
     parts: list[Training] = []
     skipped: list[Skipped] = []
     for path, groups in zip(paths, found, strict=True):
-        read = [read_group(replace(group, joined=locations), reading) for group in groups]
+        read = [read_group(replace(group, joined=locations), options) for group in groups]
         unread = [one for _, some in read for one in some]
-        parts.append(_only(path, [one for some, _ in read for one in some], unread, reading))
+        parts.append(_only(path, [one for some, _ in read for one in some], unread, options))
         skipped += unread
     log = join([part.found.log for part in parts])
     log = replace(log, notes=log.notes + _disorder(paths, [part.found.run for part in parts]))
     saved = {one for part in parts for one in part.saved}
-    runs = normalize(log, redact(paths[0]), reading)
+    runs = normalize(log, redact(paths[0]), options)
     return [replace(run, checkpoints=dated(saved, run)) if len(runs) == 1 else run for run in runs], skipped
 
 
@@ -47,15 +47,15 @@ def _disorder(paths: Sequence[str], parts: Sequence[Run]) -> tuple[Note, ...]:
     return ()
 
 
-def _only(path: str, trainings: list[Training], skipped: list[Skipped], reading: Reading) -> Training:
+def _only(path: str, trainings: list[Training], skipped: list[Skipped], options: ReadOptions) -> Training:
     """The one log that a path stands for."""
     if skipped and not trainings:
         raise LogError(skipped[0].path, skipped[0].reason)
     logs = {one.found.log: one for one in trainings}
     if len(logs) > 1:
-        logs = {one.found.log: one for one in trainings if is_chosen(one, reading)}
+        logs = {one.found.log: one for one in trainings if is_chosen(one, options)}
         if not logs:
-            raise no_match([path], reading, [one.found.run.name for one in trainings])
+            raise no_match([path], options, [one.found.run.name for one in trainings])
     if len(logs) != 1:
         advice = "choose one with --run, or name its file" if logs else "name the log itself"
         raise LogError(redact(path), f"--join needs one run in each path, and this has {len(logs)}; {advice}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from losscheck._core.errors import LosscheckError
 from losscheck._core.model import Log, Mask, Run
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._names import role_of, step_doubt
 from losscheck._readers import read_file
 from losscheck._readers.columns import Columns
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def runs_in_memory(source: Any, reading: Reading) -> list[Run]:
+def runs_in_memory(source: Any, options: ReadOptions) -> list[Run]:
     import pandas as pd
 
     if isinstance(source, pd.Series):
@@ -33,18 +33,18 @@ def runs_in_memory(source: Any, reading: Reading) -> list[Run]:
             source.ravel() if isinstance(source, np.ndarray) and source.size == len(source) else source
         )
         if not (items and isinstance(items[0], Mapping)):
-            return _normalized([_from_losses(items)], reading)
+            return _normalized([_from_losses(items)], options)
         source = pd.DataFrame(items)
     if not isinstance(source, pd.DataFrame):
         raise LosscheckError(f"cannot analyze a {type(source).__name__}; pass a path, a dataframe or losses")
     is_own = {"run", "segment", "order", "metric", "role", "value"} <= set(source.columns)
     return _normalized(
-        _from_own_frame(source, reading) if is_own else _from_columns(source, reading), reading
+        _from_own_frame(source, options) if is_own else _from_columns(source, options), options
     )
 
 
-def _normalized(logs: list[Log], reading: Reading) -> list[Run]:
-    return [run for log in logs for run in normalize(log, log.label or log.format, reading)]
+def _normalized(logs: list[Log], options: ReadOptions) -> list[Run]:
+    return [run for log in logs for run in normalize(log, log.label or log.format, options)]
 
 
 def _from_losses(items: list[Any]) -> Log:
@@ -57,13 +57,13 @@ def _from_losses(items: list[Any]) -> Log:
     return Log("sequence", ("sequence",), next(columns.runs())[1])
 
 
-def _from_own_frame(frame: pd.DataFrame, reading: Reading) -> list[Log]:
+def _from_own_frame(frame: pd.DataFrame, options: ReadOptions) -> list[Log]:
     text = frame.to_csv(index=False, na_rep="nan")
-    logs = read_file(File.of("dataframe", text.encode(errors="replace")), reading)
+    logs = read_file(File.of("dataframe", text.encode(errors="replace")), options)
     return [replace(log, format="dataframe", label=log.label or str(frame["run"].iloc[0])) for log in logs]
 
 
-def _from_columns(frame: pd.DataFrame, reading: Reading) -> list[Log]:
+def _from_columns(frame: pd.DataFrame, options: ReadOptions) -> list[Log]:
     names = [str(name) for name in frame.columns]
     if frame.index.name is not None and frame.index.name not in names:
         frame = frame.reset_index()
@@ -71,11 +71,11 @@ def _from_columns(frame: pd.DataFrame, reading: Reading) -> list[Log]:
         frame = frame.rename_axis("step").reset_index()
     cells = {str(name): column for name, column in frame.items()}
     present = {name: column.notna().to_numpy() for name, column in cells.items()}
-    training = _training_rows(present, reading.metric)
+    training = _training_rows(present, options.metric)
     columns = Columns()
     for name, column in cells.items():
         # pandas writes NaN both for a NaN and for a value that was not logged.
-        can_be_nan = name == reading.metric or role_of(name) in ("loss", "grad_norm")
+        can_be_nan = name == options.metric or role_of(name) in ("loss", "grad_norm")
         is_dense = can_be_nan and _is_training_column(present[name], training)
         logged = present[name] | training if is_dense else present[name]
         values = column.to_numpy(dtype=object, na_value=np.nan)[logged]

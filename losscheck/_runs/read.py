@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from losscheck import _readers
 from losscheck._core.errors import LogError, LosscheckError, NotALogError
 from losscheck._core.model import Log, Run
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.results import Skipped
 from losscheck._runs import layout
 from losscheck._runs.normalize import normalize
@@ -53,12 +53,12 @@ class Found:
 class Parts:
     """Reads files one part at a time, and keeps account of those that gave no run."""
 
-    reading: Reading
+    options: ReadOptions
     broken: list[Skipped] = field(default_factory=list)
     lossless: list[tuple[Source, str]] = field(default_factory=list)
 
     def named(self, source: Source) -> list[Found]:
-        logs = _readers.combine(_readers.read_file(source.open(), self.reading))
+        logs = _readers.combine(_readers.read_file(source.open(), self.options))
         return self._runs(logs, [source])
 
     def read(self, sources: Sequence[Source]) -> list[Found]:
@@ -71,12 +71,12 @@ class Parts:
         except Exception as error:
             self._account(sources[0], error)
             return []
-        return [one for one in found if _is_training(one, self.reading)]
+        return [one for one in found if _is_training(one, self.options)]
 
     def _logs(self, source: Source) -> list[Log]:
         try:
             file = source.open()
-            return _readers.read_file(file, self.reading) if self._is_worth_reading(source, file) else []
+            return _readers.read_file(file, self.options) if self._is_worth_reading(source, file) else []
         except Exception as error:
             self._account(source, error)
             return []
@@ -87,7 +87,7 @@ class Parts:
             return False
         if _is_expected(source):
             return True
-        is_vouched_for = self.reading.metric or self.reading.pattern or "loss" in source.basename.lower()
+        is_vouched_for = self.options.metric or self.options.pattern or "loss" in source.basename.lower()
         if source.size < LARGE_BYTES or is_vouched_for:
             return True
         if _RECORDS.fullmatch(source.basename):
@@ -102,7 +102,7 @@ class Parts:
         for log in logs:
             own = tuple(source for source in sources if source.path in log.paths) or tuple(sources)
             try:
-                runs = normalize(log, own[0].path, self.reading)
+                runs = normalize(log, own[0].path, self.options)
             except NotALogError as error:  # Beside trainings, a store may hold runs that only evaluate.
                 refusal = error
                 continue
@@ -159,13 +159,13 @@ def _mentions_loss(source: Source) -> bool:
     return "loss" in head.lower() or head.startswith("version https://git-lfs")
 
 
-def _is_training(found: Found, reading: Reading) -> bool:
+def _is_training(found: Found, options: ReadOptions) -> bool:
     """Any table of numbers can be read as a series. In a tree, only a training's loss counts as one."""
     run = found.run
-    if _is_expected(found.sources[0]) or reading.metric or reading.pattern:
+    if _is_expected(found.sources[0]) or options.metric or options.pattern:
         return True
     if run.kind == "other":
-        return not reading.needs_loss and "kl" in run.roles
+        return not options.needs_loss and "kl" in run.roles
     if run.format == "console" and _RECORDS.fullmatch(found.sources[0].basename):  # prose in a dataset
         return False
     return len(run.loss) > 1 and (run.step_kind != "point" or "loss" in run.loss.name.lower())

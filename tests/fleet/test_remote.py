@@ -13,7 +13,7 @@ import fsspec
 import pytest
 
 from losscheck._core.errors import LosscheckError
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.results import Skipped
 from losscheck._fleet import each_run, workers
 from losscheck._storage import sources
@@ -156,9 +156,9 @@ def test_a_worker_killed_in_mid_scan_loses_nothing(tree, cluster):
             os.kill(os.getpid(), signal.SIGKILL)
         return run.name
 
-    found = list(each_run([str(tree)], Reading(), work, scheduler=cluster.scheduler_address))
+    found = list(each_run([str(tree)], ReadOptions(), work, scheduler=cluster.scheduler_address))
     assert once.exists()
-    assert found == list(each_run([str(tree)], Reading(), lambda run: run.name))
+    assert found == list(each_run([str(tree)], ReadOptions(), lambda run: run.name))
 
 
 def test_a_log_that_kills_every_worker_is_skipped(tree, cluster, monkeypatch):
@@ -167,7 +167,9 @@ def test_a_log_that_kills_every_worker_is_skipped(tree, cluster, monkeypatch):
     def work(run):
         return os.kill(os.getpid(), signal.SIGKILL) if run.name == "run-3" else run.name
 
-    found = each_run([str(tree)], Reading(), work, scheduler=cluster.scheduler_address, include=["run-[2-4]"])
+    found = each_run(
+        [str(tree)], ReadOptions(), work, scheduler=cluster.scheduler_address, include=["run-[2-4]"]
+    )
     before, lost, after = found
     assert (before, after) == ("run-2", "run-4")
     assert isinstance(lost, Skipped) and "died" in lost.reason
@@ -180,7 +182,7 @@ def test_a_cluster_without_workers_is_an_error(tree, monkeypatch):
         distributed.LocalCluster(n_workers=0, **ON_LOOPBACK) as empty,
         pytest.raises(LosscheckError, match="no worker"),
     ):
-        each_run([str(tree)], Reading(), repr, scheduler=empty.scheduler_address)
+        each_run([str(tree)], ReadOptions(), repr, scheduler=empty.scheduler_address)
 
 
 def test_an_unreachable_scheduler_is_one_line(tree, monkeypatch):

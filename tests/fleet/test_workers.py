@@ -5,7 +5,7 @@ from operator import attrgetter
 import pytest
 
 from losscheck._core.errors import LogError
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.results import Skipped
 from losscheck._fleet import each_run
 from tests.helpers import cli
@@ -14,7 +14,7 @@ NAME = attrgetter("name")
 
 
 def results(path, work, **options):
-    return list(each_run([str(path)], Reading(), work, **options))
+    return list(each_run([str(path)], ReadOptions(), work, **options))
 
 
 def die_on_run_3(run):
@@ -62,7 +62,7 @@ def test_one_bad_log_costs_no_other(tree, work, jobs, reason):
 def test_a_named_log_that_kills_its_worker_is_an_error(tree):
     paths = [f"{tree}/run-{n}/trainer_state.json" for n in (2, 3)]
     with pytest.raises(LogError, match=r"run-3.*died"):
-        each_run(paths, Reading(), die_on_run_3, jobs=2)
+        each_run(paths, ReadOptions(), die_on_run_3, jobs=2)
 
 
 def test_globs_that_leave_nothing_are_named_as_the_cause(tree):

@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.settings import Settings
 from losscheck._live.watch import Watch
 from tests.helpers import decay
@@ -24,7 +24,7 @@ def append(path, text):
 
 
 def watching(path, **options):
-    return Watch(str(path), Reading(), Settings(), **options)
+    return Watch(str(path), ReadOptions(), Settings(), **options)
 
 
 def states(watch):

@@ -1,6 +1,6 @@
 """Reads a log that is given as text."""
 
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._readers import read_file
 from losscheck._runs.normalize import normalize
 from losscheck._storage.files import File
@@ -8,8 +8,8 @@ from losscheck._storage.files import File
 
 def runs_of(content, name="train.log", **overrides):
     file = File.of(name, content.encode() if isinstance(content, str) else content)
-    reading = Reading(**overrides)
-    return [run for log in read_file(file, reading) for run in normalize(log, name, reading)]
+    options = ReadOptions(**overrides)
+    return [run for log in read_file(file, options) for run in normalize(log, name, options)]
 
 
 def run_of(content, name="train.log", **overrides):

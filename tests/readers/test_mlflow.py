@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from losscheck._core.errors import LogError, NotALogError
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._readers.mlflow import MLFLOW, MLFLOW_DB
 from losscheck._storage.files import File
 from tests.helpers import SAMPLES
@@ -29,16 +29,16 @@ def database(tmp_path):
 
 def read_store(folder):
     files = filter(MLFLOW.recognises, (File.local(str(path)) for path in folder.rglob("*") if path.is_file()))
-    return MLFLOW.combine([log for file in files for log in MLFLOW.read(file, Reading())])
+    return MLFLOW.combine([log for file in files for log in MLFLOW.read(file, ReadOptions())])
 
 
 def read_metric(content):
-    (log,) = MLFLOW.read(File.of(f"{HEALTHY}/metrics/loss", content), Reading())
+    (log,) = MLFLOW.read(File.of(f"{HEALTHY}/metrics/loss", content), ReadOptions())
     return log.series["loss"], log.notes
 
 
 def read_database(path):
-    return MLFLOW_DB.read(File.local(str(path)), Reading())
+    return MLFLOW_DB.read(File.local(str(path)), ReadOptions())
 
 
 def change(path, script):
@@ -144,7 +144,7 @@ def test_points_still_in_the_write_ahead_log_are_read(database):
 
 def test_a_database_that_is_remote_or_compressed(database):
     expected, content = points(read_database(database)), database.read_bytes()
-    assert points(MLFLOW_DB.read(File.of("s3://bucket/mlflow.db", content), Reading())) == expected
+    assert points(MLFLOW_DB.read(File.of("s3://bucket/mlflow.db", content), ReadOptions())) == expected
     database.write_bytes(gzip.compress(content))
     assert points(read_database(database)) == expected
 

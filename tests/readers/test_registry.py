@@ -5,7 +5,7 @@ import pytest
 
 from losscheck._analysis import analyze
 from losscheck._core.errors import LogError, LosscheckError, NotALogError
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.settings import Settings
 from losscheck._readers import FORMATS
 from losscheck._reports.data.csv_report import write_table
@@ -17,7 +17,7 @@ from tests.readers.logs import points, run_of, runs_of
 
 @cache
 def sample_runs():
-    return load([str(SAMPLES)], Reading())[0]
+    return load([str(SAMPLES)], ReadOptions())[0]
 
 
 @cache

@@ -22,7 +22,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_ndarray, make_tensor_proto
 
 from losscheck._core.errors import LogError
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._readers.damage import Damage
 from losscheck._readers.tensorboard import TENSORBOARD, framing, scalars
 from losscheck._storage.files import File
@@ -54,7 +54,7 @@ def losses(points):
 
 
 def read(content):
-    (log,) = TENSORBOARD.read(File.of(NAME, content), Reading())
+    (log,) = TENSORBOARD.read(File.of(NAME, content), ReadOptions())
     return log
 
 
@@ -209,8 +209,8 @@ def test_reading_goes_on_after_a_gap(gap):
 
 
 def test_a_file_without_scalars_is_no_log_unless_damage_may_hide_them():
-    assert TENSORBOARD.read(File.of(NAME, framed()), Reading()) == []
-    assert TENSORBOARD.read(File.of(NAME, framed() + losses(1)[0][:20]), Reading()) == []
+    assert TENSORBOARD.read(File.of(NAME, framed()), ReadOptions()) == []
+    assert TENSORBOARD.read(File.of(NAME, framed() + losses(1)[0][:20]), ReadOptions()) == []
     with pytest.raises(LogError, match="9,999 bytes of 10,039 cannot be read"):
         read(framed() + b"x" * 9999)
 

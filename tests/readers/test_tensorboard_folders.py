@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._readers.tensorboard import TENSORBOARD
 from losscheck._storage.files import File
 from scripts.samples import wire
@@ -19,7 +19,7 @@ def events(folder, steps, start=0, pace=1, level=1.0, tags=("loss",), stamp=None
         for tag in tags
     )
     name = f"{folder}/events.out.tfevents.{10**9 + int(start if stamp is None else stamp)}.test.{pid}"
-    return TENSORBOARD.read(File.of(name, content), Reading())[0]
+    return TENSORBOARD.read(File.of(name, content), ReadOptions())[0]
 
 
 def combined(*logs):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from losscheck._core.errors import LogError
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._readers.mlflow import MLFLOW, MLFLOW_DB
 from losscheck._readers.tensorboard import TENSORBOARD
 from losscheck._readers.wandb import WANDB
@@ -35,7 +35,7 @@ def read(format, *contents):
         for number, content in enumerate(contents):
             file = File.of(f"run/metrics/tfevents.{number}", content)
             format.recognises(file)
-            logs += format.read(file, Reading())
+            logs += format.read(file, ReadOptions())
     logs = format.combine(logs)
     for series in (series for log in logs for series in log.series.values()):
         assert len(series.order) == len(series.step) == len(series.value) > 0

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from losscheck._core.errors import LogError
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._readers.wandb import WANDB
 from losscheck._storage.files import File
 from scripts.samples.wire import sized, wandb_file, wandb_history
@@ -16,7 +16,7 @@ from tests.helpers import SAMPLES
 def read(content):
     file = File.of("run.wandb", content)
     assert WANDB.recognises(file)
-    (log,) = WANDB.read(file, Reading())
+    (log,) = WANDB.read(file, ReadOptions())
     return log
 
 

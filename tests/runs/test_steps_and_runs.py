@@ -4,7 +4,7 @@ import random
 import pytest
 
 from losscheck._core.errors import LogError
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._readers import read_file
 from losscheck._runs.normalize import join, normalize
 from losscheck._storage.files import File
@@ -90,7 +90,7 @@ def test_too_many_runs_are_refused():
 
 def test_joined_parts_keep_their_steps_and_may_differ_in_format():
     texts = [lines([1, 2, 3]), "step,train_loss\n1,9\n2,8\n3,7\n", lines([1, 2, 3], shift=50)]
-    logs = [read_file(File.of("part", text.encode()), Reading())[0] for text in texts]
-    (run,) = normalize(join(logs), "run", Reading())
+    logs = [read_file(File.of("part", text.encode()), ReadOptions())[0] for text in texts]
+    (run,) = normalize(join(logs), "run", ReadOptions())
     assert points(run)[3:6] == [(1, 9), (2, 8), (3, 7)]
     assert run.segments(run.loss.order).tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 2]

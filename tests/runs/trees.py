@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._runs import load
 from scripts.samples import wire
 from tests.helpers import decay
@@ -64,13 +64,13 @@ def table(path, values):
     return write(path, "step,loss\n" + "".join(f"{step},{value}\n" for step, value in points(values)))
 
 
-def runs_of(*paths, join=False, **reading):
-    return load(list(map(str, paths)), Reading(**reading), join)[0]
+def runs_of(*paths, join=False, **read_options):
+    return load(list(map(str, paths)), ReadOptions(**read_options), join)[0]
 
 
-def names(*paths, **reading):
-    return [run.name for run in runs_of(*paths, **reading)]
+def names(*paths, **read_options):
+    return [run.name for run in runs_of(*paths, **read_options)]
 
 
 def skipped_in(root):
-    return {log.path.removeprefix(f"{root}/"): log.reason for log in load([str(root)], Reading())[1]}
+    return {log.path.removeprefix(f"{root}/"): log.reason for log in load([str(root)], ReadOptions())[1]}

@@ -9,7 +9,6 @@ from losscheck._core.words import count, number
 from losscheck._diagnose.causes.cause import Cause, Evidence
 from losscheck._diagnose.context import EventContext, quote
 from losscheck._diagnose.signs import Signs
-from losscheck._names import role_of
 
 ISOLATED_POINTS = 3
 """More non-finite points in one burst than this are not one bad batch."""
@@ -76,7 +75,7 @@ def _isolated(context: EventContext, signs: Signs) -> Evidence:
         f"It is {number(loss.value[back])} by {context.at(loss, back)}, so the weights are intact."
     ]
     point = loss.take(slice(event.start_index, event.start_index + 1))
-    others = (one for name, one in context.run.series.items() if role_of(name) == "loss" and one is not loss)
+    others = (one for one in context.run.all("loss") if one is not loss)
     parts = {one.name: value[0] for one in others for value, logged in [point.beside(one)] if logged[0]}
     if (culprits := [name for name, value in parts.items() if not np.isfinite(value)]) and len(
         culprits

@@ -7,7 +7,6 @@ from losscheck._core.words import count, number
 from losscheck._diagnose.causes.cause import Cause, Evidence
 from losscheck._diagnose.context import LOOK_BACK, EventContext
 from losscheck._diagnose.signs import Signs
-from losscheck._names import is_update_kl
 
 DRIFT_POINTS = 3
 """A peak of one or two updates is not drift."""
@@ -45,7 +44,7 @@ def _drifted(context: EventContext, signs: Signs) -> Evidence:
 def _misestimated(context: EventContext, signs: Signs) -> Evidence:
     event = context.event
     is_lone = event.recovered and event.start_index == event.end_index and event.peak > 0
-    if event.kind != "kl_spike" or not is_lone or is_update_kl(event.metric):
+    if event.kind != "kl_spike" or not is_lone or context.series.variant == "update":
         return []
     return [
         f"{event.metric} is {number(event.peak)} at {context.at(context.series, event.start_index)} and "

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from losscheck._core.rates import RATE_JUMP
 from losscheck._core.words import number
 from losscheck._diagnose.causes.cause import Cause, Evidence
 from losscheck._diagnose.context import EventContext, is_brief_spike
-from losscheck._diagnose.signs import RATE_JUMP, Signs
+from losscheck._diagnose.signs import Signs
 
 WARM_UP_GROWTH = 2.0
 """A rate that has not at least doubled since the log began was not warming up."""

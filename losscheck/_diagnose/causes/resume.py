@@ -31,7 +31,7 @@ def _optimizer_lost(context: EventContext, signs: Signs) -> Evidence:
     if event.kind != "resume_jump" or event.baseline is None:
         return unloaded if context.is_rise else []
     first = int(shared.segment_starts[event.segment])
-    if shared.facts.framework == "glove":
+    if shared.facts.point_is_pass:
         if event.start_index != first or shared.mark("load", "optimizer"):
             return []
         jump = f"The cost went {context.change(loss, event.baseline, first)}, the first resumed iteration."

@@ -14,7 +14,7 @@ import numpy as np
 
 from losscheck._core.errors import NotALogError
 from losscheck._core.model import Log, Note, Series
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._names import loss_doubt, may_stand_in, role_of, words
 from losscheck._readers.cells import cut_note
 from losscheck._readers.console.candidates import Candidate, Candidates
@@ -33,15 +33,15 @@ MIN_CONSTANT_LINES = 10
 MAX_NAME_WORDS = 4
 
 
-def _read(file: File, reading: Reading) -> list[Log]:
-    extractor, notes = _extract(file, reading.metric)
+def _read(file: File, options: ReadOptions) -> list[Log]:
+    extractor, notes = _extract(file, options.metric)
     candidates = Candidates(extractor.columns(), extractor.lines_of).best()
     candidates = {name: one for name, one in candidates.items() if _is_series(one)}
     if any(role_of(name) == "loss" for name in candidates):
         candidates = {
-            name: one for name, one in candidates.items() if role_of(name) or name == reading.metric
+            name: one for name, one in candidates.items() if role_of(name) or name == options.metric
         }
-    elif not any(_is_of_use(one, reading.metric) for one in candidates.values()):
+    elif not any(_is_of_use(one, options.metric) for one in candidates.values()):
         raise NotALogError(
             file.name, "no line holds a loss; wait until one is logged, or describe its line with --pattern"
         )
@@ -49,7 +49,7 @@ def _read(file: File, reading: Reading) -> list[Log]:
 
     def preference(one: Candidate) -> tuple[bool, bool, int, int]:
         name = one.series.name
-        return name == reading.metric, role_of(name) == "loss", len(one.series), companions[one.key[0]]
+        return name == options.metric, role_of(name) == "loss", len(one.series), companions[one.key[0]]
 
     main = max(candidates.values(), key=preference)
     series = {name: one.series for name, one in candidates.items() if _adds_to(main, one)}

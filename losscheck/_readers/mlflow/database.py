@@ -14,7 +14,7 @@ import numpy as np
 
 from losscheck._core.errors import LogError, NotALogError
 from losscheck._core.model import Log, Series
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._readers.format import Format
 from losscheck._readers.frameworks import facts_from_keys
 from losscheck._readers.mlflow.metric import metric
@@ -43,7 +43,7 @@ _POINTS = """
 """
 
 
-def _read(file: File, reading: Reading) -> list[Log]:
+def _read(file: File, options: ReadOptions) -> list[Log]:
     import sqlite3
 
     try:

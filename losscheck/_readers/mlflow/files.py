@@ -11,7 +11,7 @@ import numpy as np
 
 from losscheck._core.errors import LogError
 from losscheck._core.model import Floats, Log, Note
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.words import count
 from losscheck._readers.format import Format
 from losscheck._readers.frameworks import facts_from_keys
@@ -46,7 +46,7 @@ def _run_and_metric(path: str) -> tuple[str, str]:
     return folder, name
 
 
-def _read(file: File, reading: Reading) -> list[Log]:
+def _read(file: File, options: ReadOptions) -> list[Log]:
     run, name = _run_and_metric(_path(file))
     meta = _run_file_text(file, run, "meta.yaml")
     # A logged model keeps a second copy of its run's metrics.

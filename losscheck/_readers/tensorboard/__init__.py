@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from losscheck._core.model import Log
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._readers.damage import Damage
 from losscheck._readers.format import Format
 from losscheck._readers.tensorboard import framing
@@ -27,7 +27,7 @@ def _recognises(file: File) -> bool:
     return file.head.startswith(_WALL_TIME_KEY, start + framing.HEADER)
 
 
-def _read(file: File, reading: Reading) -> list[Log]:
+def _read(file: File, options: ReadOptions) -> list[Log]:
     damage = Damage()
     scalars = Scalars(damage)
     for block in framing.blocks(file.chunks(), damage):

@@ -11,7 +11,7 @@ from losscheck._checkpoints.dating import dated
 from losscheck._checkpoints.names import NamedCheckpoint
 from losscheck._core.errors import LogError
 from losscheck._core.model import Note, counts_steps
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.results import Skipped
 from losscheck._runs import layout
 from losscheck._runs.assemble import duplicates
@@ -45,16 +45,16 @@ class Training:
         return [*self.found.sources, *self.others]
 
 
-def read_group(group: Group, reading: Reading) -> tuple[list[Training], list[Skipped]]:
+def read_group(group: Group, options: ReadOptions) -> tuple[list[Training], list[Skipped]]:
     """Raises `LogError` only for a file that the user named."""
-    parts = Parts(reading)
+    parts = Parts(options)
     if group.is_named:
         trainings = [Training(found, []) for found in parts.named(group.sources[0])]
     else:
         trainings = _gather(group, parts)
     _share_checkpoints(group, trainings)
     if group.around and len(trainings) == 1:
-        trainings[0].saved = _saved_around(trainings[0], replace(group.around, joined=group.joined), reading)
+        trainings[0].saved = _saved_around(trainings[0], replace(group.around, joined=group.joined), options)
     for training, name in zip(trainings, _names(group, trainings), strict=True):
         _finish(training, name)
     return trainings, [*group.unlisted, *parts.broken, *_unaccounted(parts, trainings)]
@@ -154,14 +154,14 @@ def _share_checkpoints(group: Group, trainings: list[Training]) -> None:
         training.saved = tuple(one for one in group.saved if is_alone or one.path in folders)
 
 
-def _saved_around(training: Training, around: Group, reading: Reading) -> tuple[NamedCheckpoint, ...]:
+def _saved_around(training: Training, around: Group, options: ReadOptions) -> tuple[NamedCheckpoint, ...]:
     """The checkpoints beside a named file. The other logs there tell whose they are."""
     by_location = {source.location: source for source in around.sources}
     own = tuple(by_location.get(source.location, source) for source in training.found.sources)
     states = tuple(source for source in around.sources if layout.is_state(source.basename))
     is_cheap = sum(source.size for source in set(around.sources) - {*states, *own}) <= NEIGHBOUR_BYTES
     around = around if is_cheap else replace(around, sources=states, is_whole=False)
-    parts = Parts(replace(reading, format=None))
+    parts = Parts(replace(options, format=None))
     trainings = _gather(around, parts, Training(replace(training.found, sources=own), []))
     _share_checkpoints(around, trainings)
     return next(one.saved for one in trainings if own[0] in one.sources)

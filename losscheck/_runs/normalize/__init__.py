@@ -10,7 +10,7 @@ import numpy as np
 
 from losscheck._core.errors import LogError, NotALogError
 from losscheck._core.model import Log, Mark, Run, Series, concatenate, merged_facts
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._runs.normalize.breaks import find_breaks
 from losscheck._runs.normalize.roles import choose_loss, side_roles, with_role
 from losscheck._runs.normalize.steps import follow, steps_of, without_repeats
@@ -20,8 +20,8 @@ MAX_RUNS = 1000
 _FOREVER = 2**62
 
 
-def normalize(log: Log, name: str, reading: Reading) -> list[Run]:
-    chosen, kind, notes = choose_loss(log, reading)
+def normalize(log: Log, name: str, options: ReadOptions) -> list[Run]:
+    chosen, kind, notes = choose_loss(log, options)
     chosen, facts = with_role(chosen), log.facts
     series = {name: with_role(one) for name, one in log.series.items()} | {chosen.name: chosen}
     if log.step_kind:
@@ -120,7 +120,7 @@ def join(logs: Sequence[Log]) -> Log:
 
 def _loss_name(log: Log) -> str | None:
     try:
-        name = choose_loss(log, Reading())[0].name
+        name = choose_loss(log, ReadOptions())[0].name
     except NotALogError:
         return None
     return name if name in log.series else None

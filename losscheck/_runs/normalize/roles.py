@@ -11,7 +11,7 @@ import numpy as np
 
 from losscheck._core.errors import NotALogError
 from losscheck._core.model import BARE_ROWS, Log, Note, Role, RunKind, Series
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._names import (
     DISCRIMINATOR,
     GENERATOR,
@@ -52,10 +52,10 @@ def kind_of(names: Iterable[str]) -> RunKind:
     )
 
 
-def choose_loss(log: Log, reading: Reading) -> tuple[Series, RunKind, tuple[Note, ...]]:
+def choose_loss(log: Log, options: ReadOptions) -> tuple[Series, RunKind, tuple[Note, ...]]:
     series, kind = _without_closing_averages(log.series), kind_of(log.series)
-    if name := _asked_for(log, reading.metric) if reading.metric else log.loss:
-        return log.series[name], kind if reading.metric or _could_be_loss(name) else "other", ()
+    if name := _asked_for(log, options.metric) if options.metric else log.loss:
+        return log.series[name], kind if options.metric or _could_be_loss(name) else "other", ()
     losses = [one for name, one in series.items() if role_of(name) == "loss"]
     most = max(map(len, losses), default=0)
     dense = [one for one in losses if len(one) >= DENSE_SHARE * most]
@@ -66,15 +66,15 @@ def choose_loss(log: Log, reading: Reading) -> tuple[Series, RunKind, tuple[Note
         return loss, kind, (Note("loss_choice", f"The log has no total loss, so {how}."),) if how else ()
     metrics = [one for name, one in series.items() if role_of(name) != "epoch" and name != BARE_ROWS]
     stand_ins = [one for one in metrics if may_stand_in(one.name) and not _is_score(one)]
-    if stand_ins and len(metrics) > 1 and reading.needs_loss:
+    if stand_ins and len(metrics) > 1 and options.needs_loss:
         chosen = max(stand_ins, key=lambda one: (len(one), not TRAINING.isdisjoint(words(one.name))))
         message = f"No metric is named as a loss, so {chosen.name} stands for it."
         return chosen, kind, (Note("loss_choice", message, "warning"),)
-    if not reading.needs_loss:
+    if not options.needs_loss:
         metrics = [one for one in metrics if role_of(one.name) == "kl"][:1] or metrics
     # A lone rate among event files is what is left when the loss went to a folder of its own.
     is_stray = log.format == "tensorboard" and all(role_of(one.name) == "learning_rate" for one in metrics)
-    if len(metrics) == 1 and not is_stray and (len(metrics[0]) > 1 or not reading.needs_loss):
+    if len(metrics) == 1 and not is_stray and (len(metrics[0]) > 1 or not options.needs_loss):
         only = metrics[0]
         if _could_be_loss(only.name) and not (may_stand_in(only.name) and _is_score(only)):
             said = "was taken for the loss"

@@ -11,7 +11,7 @@ from losscheck import _analysis, _fleet, _runs
 from losscheck._config import changed
 from losscheck._core.errors import LosscheckError
 from losscheck._core.model import Run
-from losscheck._core.reading import WINDOW_AFTER, WINDOW_BEFORE, Reading
+from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE, ReadOptions
 from losscheck._core.results import Report, Scan
 from losscheck._core.settings import Settings
 from losscheck._runs.memory import runs_in_memory
@@ -36,7 +36,7 @@ def load(
 
     The keywords are the command line's flags. A log inside a folder that cannot be read gives a warning.
     """
-    runs, skipped = _runs.load(_paths(path), Reading(format, metric, pattern, run), join)
+    runs, skipped = _runs.load(_paths(path), ReadOptions(format, metric, pattern, run), join)
     for log in skipped:
         warnings.warn(f"skipped {log.path}: {log.reason}", stacklevel=2)
     return runs
@@ -55,11 +55,11 @@ def analyze(
     if isinstance(source, list) and source and all(isinstance(each, Run) for each in source):
         runs: list[Any] = source
     elif isinstance(source, Run):
-        runs = [source] if metric is None else runs_in_memory(source.frame, Reading(metric=metric))
+        runs = [source] if metric is None else runs_in_memory(source.frame, ReadOptions(metric=metric))
     elif isinstance(source, str | os.PathLike):
         runs = load(source, metric=metric)
     else:
-        runs = runs_in_memory(source, Reading(metric=metric))
+        runs = runs_in_memory(source, ReadOptions(metric=metric))
     if len(runs) > 1:
         names = ", ".join(run.name for run in runs[:3])
         raise LosscheckError(f"there are {len(runs)} runs ({names}...); pass one from load(), or use scan()")
@@ -70,7 +70,7 @@ def scan(
     path: PathLike | Sequence[PathLike], *, settings: Mapping[str, Any] | None = None, jobs: int | None = 1
 ) -> Scan:
     """Judge every run under the paths, worst first. `jobs=None` uses the local cores."""
-    return _fleet.scan(_paths(path), Reading(), _settings(settings), jobs=jobs)
+    return _fleet.scan(_paths(path), ReadOptions(), _settings(settings), jobs=jobs)
 
 
 def show(result: Report | Scan) -> None:

@@ -8,7 +8,7 @@ from losscheck._cli import options
 from losscheck._cli.gate import exit_status
 from losscheck._cli.output import writing, writing_text
 from losscheck._core.errors import LosscheckError
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.settings import Settings
 
 
@@ -33,7 +33,7 @@ def analyze(
     after: int,
     join: bool,
     fail_on: str | None,
-    reading: Reading,
+    read_options: ReadOptions,
     settings: Settings,
 ) -> None:
     """Report on each run: what went wrong, why, and how to recover.
@@ -56,7 +56,7 @@ def analyze(
     from losscheck._analysis import analyze as judge
     from losscheck._runs import load
 
-    runs, skipped = load(paths, reading, join)
+    runs, skipped = load(paths, read_options, join)
     reports = [judge(run, settings) for run in runs]
 
     # Files come first, so that they are saved even where the reader of a pipe stops early.

@@ -11,7 +11,7 @@ from losscheck._cli import options
 from losscheck._cli.fleet_options import Fleet, fleet_options
 from losscheck._cli.output import writing
 from losscheck._config import load_settings
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 
 
 def _guard_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
@@ -45,7 +45,7 @@ def backtest(
     config: str | None,
     assignments: tuple[str, ...],
     fleet: Fleet,
-    reading: Reading,
+    read_options: ReadOptions,
 ) -> None:
     """Replay an in-training guard on finished runs, and calibrate it.
 
@@ -69,7 +69,7 @@ def backtest(
     verdicts = [] if labels is None else read_labels(labels)
     work = partial(try_run, guards=grid.guards, settings=settings, list_fires=as_json)
     result = score_trials(
-        grid, list(each_run(paths, replace(reading, needs_loss=False), work, **fleet)), verdicts
+        grid, list(each_run(paths, replace(read_options, needs_loss=False), work, **fleet)), verdicts
     )
 
     if as_json:

@@ -12,7 +12,7 @@ import click
 from losscheck._cli import options
 from losscheck._cli.fleet_options import Fleet, fleet_options
 from losscheck._cli.output import writing_text
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.settings import Settings
 from losscheck._core.words import printable
 
@@ -35,7 +35,7 @@ def export(
     after: int,
     join: bool,
     fleet: Fleet,
-    reading: Reading,
+    read_options: ReadOptions,
     settings: Settings,
 ) -> None:
     """Write the window around every event, as one CSV.
@@ -51,10 +51,10 @@ def export(
 
     work = partial(_windows, settings, before, after)
     if join:
-        runs, skipped = _runs.load(paths, reading, join)
+        runs, skipped = _runs.load(paths, read_options, join)
         windows = list(map(work, runs))
     else:
-        results = list(_fleet.each_run(paths, reading, work, **fleet))
+        results = list(_fleet.each_run(paths, read_options, work, **fleet))
         windows = [result for result in results if not isinstance(result, Skipped)]
         skipped = [result for result in results if isinstance(result, Skipped)]
 

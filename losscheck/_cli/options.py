@@ -70,7 +70,7 @@ config_options = bundle(
 
 
 def reading_options(command: Command) -> Command:
-    """Passes `reading: Reading` to the command."""
+    """Passes `read_options: ReadOptions` to the command."""
 
     @click.option("--format", "format_name", metavar="NAME", help="Override the guess of the format.")
     @click.option("--metric", metavar="NAME", help="Override the guess of the training loss.")

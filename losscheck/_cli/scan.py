@@ -11,7 +11,7 @@ from losscheck._cli.fleet_options import Fleet, fleet_options
 from losscheck._cli.gate import exit_status
 from losscheck._cli.output import writing_text
 from losscheck._core.errors import LosscheckError
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.settings import Settings
 
 ORDERS = ("severity", "steps-lost", "final-loss", "name")
@@ -43,7 +43,7 @@ def scan(
     sort: str,
     fail_on: str | None,
     fleet: Fleet,
-    reading: Reading,
+    read_options: ReadOptions,
     settings: Settings,
 ) -> None:
     """List the runs in whole folders, one line each, worst first.
@@ -63,7 +63,7 @@ def scan(
     from losscheck._fleet.query import Query
 
     query = Query(verdicts, kinds, causes, sort)
-    whole = _fleet.scan(paths, reading, settings, **fleet)
+    whole = _fleet.scan(paths, read_options, settings, **fleet)
     shown = replace(whole, runs=query.select(whole.runs))
 
     if as_json:

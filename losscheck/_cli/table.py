@@ -4,7 +4,7 @@ import click
 
 from losscheck._cli.options import join_option, paths_argument, reading_options
 from losscheck._cli.output import writing_text
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 
 
 @click.command()
@@ -12,7 +12,7 @@ from losscheck._core.reading import Reading
 @click.option("-o", "--output", metavar="FILE", type=click.Path(), help="Write here, not to standard output.")
 @join_option
 @reading_options
-def table(paths: tuple[str, ...], output: str | None, join: bool, reading: Reading) -> None:
+def table(paths: tuple[str, ...], output: str | None, join: bool, read_options: ReadOptions) -> None:
     """Write the normalized dataframe as CSV.
 
     It has one row for each logged value, and reads back to the same events.
@@ -25,7 +25,7 @@ def table(paths: tuple[str, ...], output: str | None, join: bool, reading: Readi
     from losscheck._reports.data.csv_report import write_table
     from losscheck._runs import load
 
-    runs, skipped = load(paths, reading, join)
+    runs, skipped = load(paths, read_options, join)
     for log in skipped:
         click.echo(printable(f"losscheck: skipped {log.path}: {log.reason}"), err=True)
     with writing_text(output, [*paths, *(path for run in runs for path in run.paths)]) as stream:

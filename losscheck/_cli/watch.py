@@ -11,7 +11,7 @@ import click
 from losscheck._cli import options
 from losscheck._cli.gate import exit_status
 from losscheck._core.errors import LogError, LosscheckError
-from losscheck._core.reading import Reading
+from losscheck._core.options import ReadOptions
 from losscheck._core.settings import Settings
 from losscheck._core.words import printable
 
@@ -47,7 +47,7 @@ def watch(
     ignore_existing: bool,
     interval: float,
     idle_timeout: float | None,
-    reading: Reading,
+    read_options: ReadOptions,
     settings: Settings,
 ) -> None:
     """Follow a growing log, and print each event once.
@@ -65,7 +65,7 @@ def watch(
     status = 0
     try:
         with suppress(KeyboardInterrupt):
-            status = _follow(path, fail_on, ignore_existing, interval, idle_timeout, reading, settings)
+            status = _follow(path, fail_on, ignore_existing, interval, idle_timeout, read_options, settings)
     except (LosscheckError, OSError):
         raise
     except Exception:
@@ -81,13 +81,13 @@ def _follow(
     ignore_existing: bool,
     interval: float,
     idle_timeout: float,
-    reading: Reading,
+    read_options: ReadOptions,
     settings: Settings,
 ) -> int:
     from losscheck._live.watch import Watch
     from losscheck._reports.terminal.watch import print_closing, print_update
 
-    live = Watch(path, reading, settings, ignore_existing)
+    live = Watch(path, read_options, settings, ignore_existing)
     trackers, said = live.trackers.values(), set()
     try:
         for updates in live.polls(interval, idle_timeout):

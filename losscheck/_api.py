@@ -11,7 +11,7 @@ from losscheck import _analysis, _fleet, _runs
 from losscheck._config import changed
 from losscheck._core.errors import LosscheckError
 from losscheck._core.model import Run
-from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE, ReadOptions
+from losscheck._core.options import ReadOptions
 from losscheck._core.results import Report, Scan
 from losscheck._core.settings import Settings
 from losscheck._runs.memory import runs_in_memory
@@ -19,6 +19,8 @@ from losscheck._runs.memory import runs_in_memory
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+    from losscheck._reports.view.report import AnalysisView
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 
@@ -81,20 +83,22 @@ def show(result: Report | Scan) -> None:
     if isinstance(result, Scan):
         print_scan(result)
     else:
-        print_analysis([_report(result)], [], WINDOW_BEFORE, WINDOW_AFTER, True)
+        print_analysis(_view(result))
 
 
 def plot(report: Report) -> Figure:
     """The figure that `losscheck analyze --plot` saves."""
     from losscheck._reports.figure.analysis import draw_figure
 
-    return draw_figure([_report(report)], WINDOW_BEFORE, WINDOW_AFTER)
+    return draw_figure(_view(report))
 
 
-def _report(given: object) -> Report:
+def _view(given: object) -> AnalysisView:
+    from losscheck._reports.view.report import AnalysisView
+
     if not isinstance(given, Report):
         raise LosscheckError(f"cannot draw a {type(given).__name__}; pass what analyze() gives")
-    return given
+    return AnalysisView([given])
 
 
 def _paths(path: PathLike | Sequence[PathLike]) -> list[str]:

@@ -54,10 +54,13 @@ def analyze(
         raise LosscheckError("--html writes a file; give it a name, such as report.html")
 
     from losscheck._analysis import analyze as judge
+    from losscheck._reports.view.report import AnalysisView
     from losscheck._runs import load
 
     runs, skipped = load(paths, read_options, join)
     reports = [judge(run, settings) for run in runs]
+    # A window that the user has sized is printed whole.
+    view = AnalysisView(reports, skipped, before, after, abridged=all(map(_is_default, ("before", "after"))))
 
     # Files come first, so that they are saved even where the reader of a pipe stops early.
     inputs = [*paths, *(path for run in runs for path in run.paths), *(log.path for log in skipped)]
@@ -65,27 +68,25 @@ def analyze(
         from losscheck._reports.figure.analysis import save_figure
 
         with writing(plot, inputs) as draft:
-            save_figure(reports, draft, before, after)
+            save_figure(view, draft)
     if html is not None:
         from losscheck._reports.html.analysis import analysis_html
 
         with writing_text(html, inputs) as stream:
-            stream.write(analysis_html(reports, skipped, before, after))
+            stream.write(analysis_html(view))
 
-    # A window that the user has sized is printed whole.
-    abridged = all(map(_is_default, ("before", "after")))
     if as_json:
         from losscheck._reports.data.json_report import analysis_json
 
-        click.echo(analysis_json(reports, skipped, before, after))
+        click.echo(analysis_json(view))
     elif markdown:
         from losscheck._reports.markdown import analysis_markdown
 
-        click.echo(analysis_markdown(reports, skipped, before, after, abridged).encode())
+        click.echo(analysis_markdown(view).encode())
     else:
         from losscheck._reports.terminal.analysis import print_analysis
 
-        print_analysis(reports, skipped, before, after, abridged)
+        print_analysis(view)
     raise SystemExit(exit_status((report.verdict for report in reports), skipped, fail_on))
 
 

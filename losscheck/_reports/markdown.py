@@ -5,12 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from losscheck._core.results import Report, Skipped
 from losscheck._core.words import count, printable
-from losscheck._reports.view import wording
-from losscheck._reports.view.chart import Chart
 from losscheck._reports.view.excerpt import Excerpt
-from losscheck._reports.view.report import Depth, Entry, Story, tell_report
+from losscheck._reports.view.report import AnalysisView, Entry, ReportView
 from losscheck._reports.view.text_plot import TextPlot
 
 PLOT_WIDTH, PLOT_HEIGHT = 76, 8
@@ -22,43 +19,39 @@ _LIST_NUMBER = re.compile(r"^(\d+)(?=[.)] )")
 _LIVE = re.compile(r"((?<!\S)(?=\S*(?:@|://|www\.|#\d|:\w+:))\S+)")
 
 
-def analysis_markdown(
-    reports: Sequence[Report], skipped: Sequence[Skipped], before: int, after: int, abridged: bool = True
-) -> str:
-    blocks = []
-    if len(reports) + len(skipped) > 1:
-        blocks.append(f"**{wording.verdict_counts((report.verdict for report in reports), len(skipped))}**")
-    for report in reports:
-        blocks += _report(report, tell_report(report, before, after, Depth(), abridged))
-    if skipped:
+def analysis_markdown(analysis: AnalysisView) -> str:
+    blocks = [f"**{analysis.counts}**"] if analysis.is_several else []
+    for view in analysis.runs():
+        blocks += _report(view)
+    if skipped := analysis.skipped:
         blocks += ["## Skipped", "\n".join(f"- {_code(log.path)}: {_text(log.reason)}" for log in skipped)]
     return "\n\n".join(filter(None, blocks))
 
 
-def _report(report: Report, story: Story) -> Iterator[str]:
-    yield f"## {story.verdict.capitalize()}: {_code(story.name)}"
-    yield f"**{_text(story.headline)}** {_text(story.gist)}".rstrip()
-    yield _entries(story.source)
-    yield _plot(Chart(report), story)
-    for incident in story.told:
-        yield f"### {incident.number}. {_text(incident.title)}"
-        yield _text(incident.account)
-        yield _entries(incident.entries)
-        if incident.window:
-            yield _table(incident.window)
-    if story.listed:
+def _report(view: ReportView) -> Iterator[str]:
+    yield f"## {view.verdict.capitalize()}: {_code(view.name)}"
+    yield f"**{_text(view.headline)}** {_text(view.gist)}".rstrip()
+    yield _entries(view.source)
+    yield _plot(view)
+    for one in view.detailed:
+        yield f"### {one.number}. {_text(one.title)}"
+        yield _text(one.account)
+        yield _entries(one.entries)
+        if one.window:
+            yield _table(one.window)
+    if view.listed:
         yield "### Other events"
-        yield "\n".join(f"- **{one.number}.** {_text(one.line)}" for one in story.listed)
-    yield _text(story.rest)
-    if story.remarks:
+        yield "\n".join(f"- **{one.number}.** {_text(one.line)}" for one in view.listed)
+    yield _text(view.rest)
+    if view.remarks:
         yield "### Notes"
-        yield _entries(story.remarks)
+        yield _entries(view.remarks)
 
 
-def _plot(chart: Chart, story: Story) -> str:
+def _plot(view: ReportView) -> str:
     """In ASCII, because browsers draw braille wider than the other characters of a code block."""
-    plot = TextPlot(chart, PLOT_WIDTH, unicode=False)
-    lines = ("".join(text for text, _ in row).rstrip() for row in plot.draw(story.numbers, PLOT_HEIGHT))
+    plot = TextPlot(view.chart, PLOT_WIDTH, unicode=False)
+    lines = ("".join(text for text, _ in row).rstrip() for row in plot.draw(view.numbers, PLOT_HEIGHT))
     return "\n".join(["```text", *lines, "```"])
 
 

@@ -41,7 +41,7 @@ def test_a_loss_that_falls_through_decades_gets_a_log_axis():
 
 def test_a_close_up_shows_the_whole_spike():
     report = made.spiked()
-    panel = Chart(report).close_up(report.events[0], 20, 5)
+    panel = Chart(report).close_up(report.events[0])
     assert panel.scale.high >= report.events[0].peak
     assert panel.curve.x.tolist() == list(range(281, 307))
 

@@ -13,6 +13,7 @@ from losscheck._core.model import Mark, Series
 from losscheck._core.results import Event, Skipped
 from losscheck._reports.data import csv_report
 from losscheck._reports.data.json_report import analysis_json, scan_json
+from losscheck._reports.view.report import AnalysisView
 from tests.helpers import ROOT, make_run
 from tests.reports import made
 
@@ -43,7 +44,7 @@ def sparse():
 
 def test_analyze_and_scan_agree_apart_from_the_window():
     reports = [make() for make in made.AWKWARD.values()]
-    analysis = parsed(analysis_json(reports, [Skipped("a", "empty")], 3, 1))
+    analysis = parsed(analysis_json(AnalysisView(reports, [Skipped("a", "empty")], before=3, after=1)))
     for run in analysis["runs"]:
         for event in run["events"]:
             assert event.pop("window")
@@ -51,14 +52,14 @@ def test_analyze_and_scan_agree_apart_from_the_window():
 
 
 def test_every_field_of_an_event_is_printed_and_in_the_schema():
-    (run,) = parsed(analysis_json([made.diverged()], [], 1, 1))["runs"]
+    (run,) = parsed(analysis_json(AnalysisView([made.diverged()], before=1, after=1)))["runs"]
     fields = {field.name for field in dataclasses.fields(Event)} | {"window"}
     assert set(run["events"][0]) == fields == set(SCHEMA["$defs"]["event"]["properties"])
     assert set(run) == set(SCHEMA["$defs"]["run"]["properties"])
 
 
 def test_whole_steps_are_integers_and_nan_is_a_string():
-    (run,) = parsed(analysis_json([made.diverged()], [], 1, 1))["runs"]
+    (run,) = parsed(analysis_json(AnalysisView([made.diverged()], before=1, after=1)))["runs"]
     event = run["events"][0]
     assert (
         repr([event["start_step"], event["rollback_step"], event["spoilt_steps"]]) == "[401, 300, [400, 500]]"
@@ -67,7 +68,7 @@ def test_whole_steps_are_integers_and_nan_is_a_string():
 
 
 def test_a_json_window_tells_unlogged_from_nan():
-    (run,) = parsed(analysis_json([sparse()], [], 1, 9))["runs"]
+    (run,) = parsed(analysis_json(AnalysisView([sparse()], before=1, after=9)))["runs"]
     assert run["events"][0]["window"] == [
         {"step": 2, "value": -0.1 - 0.2, "phase": "before"},
         {"step": 3, "value": 9.0, "phase": "during", "grad_norm": "nan"},

@@ -7,13 +7,18 @@ from losscheck._core.results import Skipped
 from losscheck._core.words import printable
 from losscheck._reports.figure.analysis import draw_figure, save_figure
 from losscheck._reports.markdown import analysis_markdown
+from losscheck._reports.view.report import AnalysisView
 from tests.reports import made
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 
 
 def rendered(reports, skipped=()):
-    return MarkdownIt().enable(["table", "strikethrough"]).render(analysis_markdown(reports, skipped, 20, 5))
+    return (
+        MarkdownIt()
+        .enable(["table", "strikethrough"])
+        .render(analysis_markdown(AnalysisView(reports, skipped)))
+    )
 
 
 def test_markdown_has_the_verdict_the_plot_the_advice_and_the_window():
@@ -46,7 +51,7 @@ def test_a_sentence_starts_no_block(reason):
 
 
 def test_the_figure_has_linked_panels_and_a_close_up_of_each_event():
-    figure = draw_figure([made.diverged()], 20, 5)
+    figure = draw_figure(AnalysisView([made.diverged()]))
     loss, rate, norm, *close_ups = figure.axes
     assert [axes.get_ylabel() for axes in (loss, rate, norm)] == ["loss", "learning_rate", "grad_norm"]
     assert loss.get_xlim() == rate.get_xlim() == norm.get_xlim()
@@ -56,13 +61,13 @@ def test_the_figure_has_linked_panels_and_a_close_up_of_each_event():
 
 def test_a_spike_off_the_scale_is_labelled_with_its_height():
     report = made.spiked()
-    loss = draw_figure([report], 20, 5).axes[0]
+    loss = draw_figure(AnalysisView([report])).axes[0]
     assert loss.get_ylim()[1] < 12
     assert f"peak {report.events[0].peak:,.0f}" in [text.get_text() for text in loss.texts]
 
 
 def test_many_runs_become_tiles_with_the_worst_first():
-    figure = draw_figure([*[made.healthy()] * 30, made.diverged()], 20, 5)
+    figure = draw_figure(AnalysisView([*[made.healthy()] * 30, made.diverged()]))
     assert len(figure.axes) == 24
     assert figure.axes[0].get_title("left").startswith("failed: divergence")
     assert "The worst 24 are drawn" in figure.texts[0].get_text()
@@ -70,12 +75,12 @@ def test_many_runs_become_tiles_with_the_worst_first():
 
 @pytest.mark.parametrize(("name", "magic"), [("a.PNG", b"\x89PNG"), ("a.svg", b"<?xml"), ("a.pdf", b"%PDF")])
 def test_each_format_is_written(tmp_path, name, magic):
-    save_figure([made.healthy("実験")], tmp_path / name, 0, 0)
+    save_figure(AnalysisView([made.healthy("実験")], before=0, after=0), tmp_path / name)
     assert (tmp_path / name).read_bytes().startswith(magic)
 
 
 @pytest.mark.parametrize("case", made.AWKWARD)
 def test_any_run_can_be_drawn(tmp_path, case):
     report = made.AWKWARD[case]()
-    save_figure([report], tmp_path / "a.svg", 0, 0)
+    save_figure(AnalysisView([report], before=0, after=0), tmp_path / "a.svg")
     assert report.verdict.upper() in (tmp_path / "a.svg").read_text(encoding="utf-8")

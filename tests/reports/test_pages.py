@@ -9,6 +9,7 @@ import pytest
 from losscheck._core.words import printable
 from losscheck._reports.html.analysis import analysis_html
 from losscheck._reports.html.scan import scan_html
+from losscheck._reports.view.report import AnalysisView
 from tests.reports import made
 
 FLAGS = (
@@ -59,8 +60,8 @@ def names(page):
     return page.locator("#runs > tbody:not([hidden]) .name").all_inner_texts()
 
 
-def test_the_page_tells_the_story_and_its_panels_zoom_together(visit):
-    page = visit(analysis_html([made.diverged()], [], 20, 5))
+def test_the_page_explains_the_run_and_its_panels_zoom_together(visit):
+    page = visit(analysis_html(AnalysisView([made.diverged()])))
     assert "The loss diverged at step 401" in page.inner_text("h1")
     for part in ("grad_norm rose 30× first", "--learning_rate 0.001", "checkpoint-300", "first sign"):
         assert part in page.inner_text(".event")
@@ -81,19 +82,21 @@ def test_the_page_tells_the_story_and_its_panels_zoom_together(visit):
 
 def test_a_million_points_are_thinned_but_for_the_spike_and_its_window(visit):
     report = made.spiked(1_000_000, at=654_321)
-    trace = of_chart(visit(analysis_html([report], [], 20, 5)), "({x: chart.data[0].x, y: chart.data[0].y})")
+    trace = of_chart(
+        visit(analysis_html(AnalysisView([report]))), "({x: chart.data[0].x, y: chart.data[0].y})"
+    )
     assert len(trace["x"]) < 5000
     assert max(trace["y"]) == pytest.approx(report.events[0].peak, rel=1e-5)
     assert set(range(654_302, 654_328)) <= set(trace["x"])
 
 
 def test_restarted_steps_keep_their_numbers_on_the_axis(visit):
-    page = visit(analysis_html([made.restarted()], [], 20, 5))
+    page = visit(analysis_html(AnalysisView([made.restarted()])))
     assert page.locator(".xtick").all_text_contents() == list("1234512345")
 
 
 def test_any_run_is_drawn_and_its_text_stays_text(visit):
-    page = visit(analysis_html([make() for make in made.AWKWARD.values()], [], 20, 5))
+    page = visit(analysis_html(AnalysisView([make() for make in made.AWKWARD.values()])))
     for chart in page.locator(".chart").all():
         chart.scroll_into_view_if_needed()
         chart.locator(".cartesianlayer").wait_for()

@@ -10,6 +10,7 @@ from losscheck._core.results import Skipped
 from losscheck._core.summary import summarize
 from losscheck._reports.terminal.analysis import print_analysis
 from losscheck._reports.terminal.scan import print_scan
+from losscheck._reports.view.report import AnalysisView
 from losscheck._reports.view.wording import headline
 from tests.helpers import decay, make_run
 from tests.reports import made
@@ -39,7 +40,7 @@ def printed(monkeypatch):
 @pytest.fixture
 def shown(printed):
     def run(report, before=20, after=5, abridged=True, **options):
-        return printed(print_analysis, [report], [], before, after, abridged, **options)
+        return printed(print_analysis, AnalysisView([report], [], before, after, abridged), **options)
 
     return run
 
@@ -134,7 +135,9 @@ def test_colour_is_for_terminals_that_want_it(shown):
 
 
 def test_several_runs_end_with_a_count(printed):
-    text = printed(print_analysis, [made.healthy(), made.diverged()], [Skipped("a.log", "empty")], 20, 5)
+    text = printed(
+        print_analysis, AnalysisView([made.healthy(), made.diverged()], [Skipped("a.log", "empty")])
+    )
     assert text.endswith("Skipped  a.log: empty\n\n2 runs: 1 failed, 1 healthy. 1 log skipped.\n")
 
 

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from losscheck._core.model import Run
-from losscheck._core.results import Event, Report, Scan, Skipped, Summary
+from losscheck._core.results import Event, Scan, Skipped, Summary
 from losscheck._core.summary import summarize
+from losscheck._reports.view.report import AnalysisView
 from losscheck._reports.view.window import whole, window_at, window_indices
 
 SCHEMA_VERSION = 1
@@ -19,12 +20,12 @@ MAX_INDENTED_CHARS = 1 << 20
 Json = dict[str, Any]
 
 
-def analysis_json(reports: Sequence[Report], skipped: Sequence[Skipped], before: int, after: int) -> str:
-    runs = [_run(summarize(report)) for report in reports]
-    for run, report in zip(runs, reports, strict=True):
+def analysis_json(analysis: AnalysisView) -> str:
+    runs = [_run(summarize(report)) for report in analysis.reports]
+    for run, report in zip(runs, analysis.reports, strict=True):
         for entry, event in zip(run["events"], report.events, strict=True):
-            entry["window"] = _window(report.run, event, before, after)
-    return _document(runs, skipped, ())
+            entry["window"] = _window(report.run, event, analysis.before, analysis.after)
+    return _document(runs, analysis.skipped, ())
 
 
 def scan_json(scan: Scan) -> str:

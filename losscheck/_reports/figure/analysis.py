@@ -19,7 +19,7 @@ from losscheck._reports.figure.axes import INK, MUTED, draw_close_up, draw_panel
 from losscheck._reports.terminal.screen import shortened
 from losscheck._reports.view import wording
 from losscheck._reports.view.chart import COLOURS, Chart
-from losscheck._reports.view.report import Depth, Story, tell_summary
+from losscheck._reports.view.report import AnalysisView, Limits, ReportView
 
 MAX_FULL_RUNS = 2
 """More runs than this are compared side by side, each as its loss alone."""
@@ -84,59 +84,55 @@ class _Page:
         return self.figure
 
 
-def save_figure(reports: Sequence[Report], path: Path, before: int, after: int) -> None:
+def save_figure(analysis: AnalysisView, path: Path) -> None:
     # The defaults come first, so that a user's matplotlibrc cannot hand a log's text to LaTeX.
     with mpl.rc_context(), warnings.catch_warnings():
         mpl.rcdefaults()
         mpl.rcParams.update(_STYLE)
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        draw_figure(reports, before, after).savefig(path, format=path.name.rpartition(".")[2].lower())
+        draw_figure(analysis).savefig(path, format=path.name.rpartition(".")[2].lower())
 
 
-def draw_figure(reports: Sequence[Report], before: int, after: int) -> Figure:
+def draw_figure(analysis: AnalysisView) -> Figure:
     page = _Page()
-    if len(reports) > MAX_FULL_RUNS:
-        _tiles(page, reports)
+    if len(analysis.reports) > MAX_FULL_RUNS:
+        _tiles(page, analysis.reports)
     else:
-        for report in reports:
-            _full(page, report, before, after)
+        for view in analysis.runs(Limits(MAX_CLOSE_UPS)):
+            _full(page, view)
     return page.finish()
 
 
-def _full(page: _Page, report: Report, before: int, after: int) -> None:
-    story, chart = tell_summary(summarize(report), Depth(MAX_CLOSE_UPS)), Chart(report)
-    _heading(page, story)
+def _full(page: _Page, view: ReportView) -> None:
+    chart = view.chart
+    _heading(page, view)
     for metric in chart.metrics:
-        page.depth += 0.3 if metric in chart.judged and story.told else 0.14
+        page.depth += 0.3 if metric in chart.judged and view.detailed else 0.14
         tall = LOSS_HEIGHT if len(chart.judged) == 1 else LOSS_HEIGHT * 0.65
         (axes,) = page.row(tall if metric in chart.judged else COMPANION_HEIGHT)
         draw_panel(axes, chart, chart.panel(metric))
-        name_events(axes, chart, metric, story.numbers)
+        name_events(axes, chart, metric, view.numbers)
         axes.tick_params(labelbottom=metric == chart.metrics[-1])
     label_steps(axes, chart)
     page.depth += 0.6
-    if story.told:
+    if view.detailed:
         page.depth += 0.35
-        incidents = sorted(story.told, key=lambda incident: incident.number)
-        for axes, incident in zip(
-            page.row(TILE_HEIGHT, len(incidents), len(incidents)), incidents, strict=True
-        ):
-            span = chart.spans[incident.number - 1]
-            draw_close_up(
-                axes, chart, span, chart.close_up(incident.event, before, after), 12 // len(incidents)
-            )
-            _title(axes, f"{incident.number}. {incident.title}", span.colour, len(incidents))
+        shown = sorted(view.detailed, key=lambda one: one.number)
+        for axes, one in zip(page.row(TILE_HEIGHT, len(shown), len(shown)), shown, strict=True):
+            span = chart.spans[one.number - 1]
+            draw_close_up(axes, chart, span, chart.close_up(one.event), 12 // len(shown))
+            _title(axes, f"{one.number}. {one.title}", span.colour, len(shown))
         page.depth += 0.45
 
 
-def _heading(page: _Page, story: Story) -> None:
-    badge = {"boxstyle": "round,pad=0.35", "facecolor": COLOURS[story.verdict], "linewidth": 0}
-    page.stamp(story.verdict.upper(), 0.3, color="white", weight="bold", size=10, bbox=badge)
-    left = 0.52 + 0.098 * len(story.verdict)
-    page.write(story.headline, left, HEADLINE_CHARS, size=11.5, weight="bold")
+def _heading(page: _Page, view: ReportView) -> None:
+    badge = {"boxstyle": "round,pad=0.35", "facecolor": COLOURS[view.verdict], "linewidth": 0}
+    page.stamp(view.verdict.upper(), 0.3, color="white", weight="bold", size=10, bbox=badge)
+    left = 0.52 + 0.098 * len(view.verdict)
+    page.write(view.headline, left, HEADLINE_CHARS, size=11.5, weight="bold")
     page.depth += 0.04
-    page.write(story.gist, left, SUBTITLE_CHARS, size=10)
-    page.write(shortened(printable(story.name), SUBTITLE_CHARS - 15), left, SUBTITLE_CHARS, color=MUTED)
+    page.write(view.gist, left, SUBTITLE_CHARS, size=10)
+    page.write(shortened(printable(view.name), SUBTITLE_CHARS - 15), left, SUBTITLE_CHARS, color=MUTED)
 
 
 def _tiles(page: _Page, reports: Sequence[Report]) -> None:

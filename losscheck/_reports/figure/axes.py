@@ -14,7 +14,8 @@ from losscheck._core.model import Floats
 from losscheck._core.words import number, printable, unit
 from losscheck._reports.terminal.screen import shortened
 from losscheck._reports.view import wording
-from losscheck._reports.view.chart import COLOURS, Chart, Curve, Panel, Span
+from losscheck._reports.view.chart import COLOURS, Chart, Panel, Span, Trace
+from losscheck._reports.view.kinds import event_name
 from losscheck._reports.view.scale import Scale
 
 INK, MUTED = "#1f2328", "#59636e"
@@ -80,9 +81,7 @@ def draw_close_up(axes: Axes, chart: Chart, span: Span, panel: Panel, ticks: int
 def name_events(axes: Axes, chart: Chart, metric: str, numbered: Sequence[int]) -> None:
     """Labels above the panel: names where all of them fit, or else the numbers that do, worst first."""
     spans = [span for position in numbered if (span := chart.spans[position - 1]).event.metric == metric]
-    named = [
-        _Label(span.left, f"{span.number}. {wording.event_name(span.event)}", span.colour) for span in spans
-    ]
+    named = [_Label(span.left, f"{span.number}. {event_name(span.event)}", span.colour) for span in spans]
     if len(_apart(axes, named)) < len(named):
         named = [_Label(span.left, str(span.number), span.colour) for span in spans]
     if chart.rollback and metric == chart.metrics[0]:
@@ -143,7 +142,7 @@ def _frame(
     axes.vlines(chart.timeline.resumes, bottom, top, color=MUTED, linewidth=0.9, linestyle=":")
 
 
-def _curve(axes: Axes, curve: Curve, scale: Scale) -> None:
+def _curve(axes: Axes, curve: Trace, scale: Scale) -> None:
     finite = np.isfinite(curve.value)
     shown = np.where(finite, curve.value, np.nan).clip(*_reach(scale))
     few = len(shown) <= MAX_DOTTED_POINTS

@@ -2,38 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
 
-from losscheck._core.results import Report, Skipped
 from losscheck._core.words import printable, unit
 from losscheck._reports.data.json_report import Json
 from losscheck._reports.html.page import render, scale_json, steps_json, values_json
-from losscheck._reports.view import wording
-from losscheck._reports.view.chart import Chart, Curve, Panel
-from losscheck._reports.view.report import Depth, Story, tell_report
+from losscheck._reports.view.chart import Panel, Trace
+from losscheck._reports.view.report import AnalysisView, Limits, ReportView
 
-DEPTH = Depth(told=30, listed=200)
+LIMITS = Limits(detailed=30, listed=200)
 MAX_SHADED = 300
 """A browser redraws every shaded span at each zoom."""
 
 
-def analysis_html(reports: Sequence[Report], skipped: Sequence[Skipped], before: int, after: int) -> str:
-    stories = [tell_report(report, before, after, DEPTH) for report in reports]
-    charts = [
-        _chart(Chart(report), story, before, after) for report, story in zip(reports, stories, strict=True)
-    ]
-    counts = wording.verdict_counts((report.verdict for report in reports), len(skipped))
-    return render("analysis.html.j2", stories=stories, charts=charts, skipped=skipped, counts=counts)
+def analysis_html(analysis: AnalysisView) -> str:
+    views = replace(analysis, abridged=False).runs(LIMITS)
+    return render("analysis.html.j2", analysis=analysis, views=views, charts=list(map(_chart, views)))
 
 
-def _chart(chart: Chart, story: Story, before: int, after: int) -> Json:
-    onsets = {incident.number: chart.onset(incident.event, before, after) for incident in story.told}
+def _chart(view: ReportView) -> Json:
+    chart = view.chart
+    onsets = {one.number: chart.onset(one.event) for one in view.detailed}
     zooms = {}
     for position, indices in onsets.items():
         x = chart.timeline.place(chart.run.series[chart.spans[position - 1].event.metric], indices)
         zooms[position] = (float(x.min()), float(x.max()))
     worst = sorted(chart.spans, key=lambda span: -span.event.severity)[:MAX_SHADED]
-    labelled = story.numbers[: Depth().told + Depth().listed]
+    labelled = view.numbers[: Limits().detailed + Limits().listed]
     return {
         "unit": unit(chart.run.step_kind),
         "range": (chart.left, chart.right),
@@ -65,7 +60,7 @@ def _panel(panel: Panel, judged: bool) -> Json:
     }
 
 
-def _curve(curve: Curve) -> Json:
+def _curve(curve: Trace) -> Json:
     return {
         "name": printable(curve.name),
         "colour": curve.colour,

@@ -10,11 +10,11 @@ from losscheck._reports.data.json_report import Json
 from losscheck._reports.html.page import render, scale_json, steps_json, values_json
 from losscheck._reports.view import wording
 from losscheck._reports.view.chart import COLOURS, event_colour
-from losscheck._reports.view.report import Depth, tell_summary
+from losscheck._reports.view.report import Limits, SummaryView
 from losscheck._reports.view.scale import Scale
 from losscheck._reports.view.sparkline import peaks, summary_scale
 
-DEPTH = Depth(told=3, listed=10)
+LIMITS = Limits(detailed=3, listed=10)
 SPARK_COLUMNS, SPARK_HEIGHT = 60, 20
 MAX_SHADED = 50
 
@@ -42,7 +42,7 @@ def _row(summary: Summary, scale: Scale) -> Json:
     rate = summary.traits.get("peak_lr")
     lost = summary.steps_lost
     return {
-        "story": tell_summary(summary, DEPTH),
+        "view": SummaryView(summary, LIMITS),
         "trouble": wording.trouble(summary),
         "kinds": sorted({event.kind for event in summary.events}),
         "causes": sorted({event.cause for event in summary.events}),

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from losscheck._core.results import Report, Skipped
+from losscheck._core.results import Skipped
 from losscheck._core.words import count
 from losscheck._reports.terminal.screen import VERDICT_STYLES, Screen, shortened
-from losscheck._reports.view import wording
-from losscheck._reports.view.chart import Chart
 from losscheck._reports.view.excerpt import Excerpt
-from losscheck._reports.view.report import Depth, Entry, Incident, Story, tell_report
+from losscheck._reports.view.report import AnalysisView, Entry, EventView, ReportView
 from losscheck._reports.view.text_plot import TextPlot
 
 QUIET_HEIGHT, EVENTFUL_HEIGHT = 5, 9
@@ -25,20 +23,17 @@ MIN_HEADER_WIDTH = 9
 _LABEL_STYLES = {"Warning": "yellow", "Normal": "green", "Advice": "bold", "Cause": "bold"}
 
 
-def print_analysis(
-    reports: Sequence[Report], skipped: Sequence[Skipped], before: int, after: int, abridged: bool = True
-) -> None:
+def print_analysis(analysis: AnalysisView) -> None:
     screen = Screen()
-    several = len(reports) + len(skipped) > 1
-    for position, report in enumerate(reports):
+    for position, view in enumerate(analysis.runs()):
         if position:
             screen.line()
             screen.line(("─" * screen.prose_width, "dim"))
-        _report(screen, report, tell_report(report, before, after, Depth(), abridged))
-    add_skipped(screen, skipped)
-    if several:
+        _report(screen, view)
+    add_skipped(screen, analysis.skipped)
+    if analysis.is_several:
         screen.line()
-        screen.paragraph(wording.verdict_counts((report.verdict for report in reports), len(skipped)), "bold")
+        screen.paragraph(analysis.counts, "bold")
     screen.show()
 
 
@@ -49,39 +44,39 @@ def add_skipped(screen: Screen, skipped: Sequence[Skipped]) -> None:
         screen.paragraph(f"{log.path}: {log.reason}", label=("Skipped  ", "yellow"))
 
 
-def _report(screen: Screen, report: Report, story: Story) -> None:
-    verdict = f"{story.verdict.upper()}  "
-    screen.paragraph(story.headline, "bold", (verdict, f"bold {VERDICT_STYLES[story.verdict]}"))
-    screen.paragraph(story.gist, label=(" " * len(verdict), ""))
-    if story.told:
+def _report(screen: Screen, view: ReportView) -> None:
+    verdict = f"{view.verdict.upper()}  "
+    screen.paragraph(view.headline, "bold", (verdict, f"bold {VERDICT_STYLES[view.verdict]}"))
+    screen.paragraph(view.gist, label=(" " * len(verdict), ""))
+    if view.detailed:
         screen.line()
-    _entries(screen, [("Run", (story.name,)), *story.source], width=7)
+    _entries(screen, [("Run", (view.name,)), *view.source], width=7)
     screen.line()
-    plot = TextPlot(Chart(report), screen.prose_width, screen.unicode)
-    for row in plot.draw(story.numbers, EVENTFUL_HEIGHT if story.told else QUIET_HEIGHT):
+    plot = TextPlot(view.chart, screen.prose_width, screen.unicode)
+    for row in plot.draw(view.numbers, EVENTFUL_HEIGHT if view.detailed else QUIET_HEIGHT):
         screen.line(*row)
-    for incident in story.told:
+    for one in view.detailed:
         screen.line()
-        _incident(screen, incident)
-    if story.listed:
+        _event(screen, one)
+    if view.listed:
         screen.line()
-    for incident in story.listed:
-        screen.paragraph(incident.line, label=(f"{incident.number}. ", "bold"))
-    screen.paragraph(story.rest)
-    if story.remarks:
+    for one in view.listed:
+        screen.paragraph(one.line, label=(f"{one.number}. ", "bold"))
+    screen.paragraph(view.rest)
+    if view.remarks:
         screen.line()
-        _entries(screen, story.remarks, width=7)
+        _entries(screen, view.remarks, width=7)
 
 
-def _incident(screen: Screen, incident: Incident) -> None:
-    colour = VERDICT_STYLES["unstable" if incident.event.recovered else "failed"]
-    screen.paragraph(incident.title, f"bold {colour}", (f"{incident.number}. ", f"bold {colour}"))
-    screen.paragraph(incident.account, label=(INDENT, ""))
-    if incident.window:
+def _event(screen: Screen, one: EventView) -> None:
+    colour = VERDICT_STYLES["unstable" if one.event.recovered else "failed"]
+    screen.paragraph(one.title, f"bold {colour}", (f"{one.number}. ", f"bold {colour}"))
+    screen.paragraph(one.account, label=(INDENT, ""))
+    if one.window:
         screen.line()
-        _window(screen, incident.window, colour)
+        _window(screen, one.window, colour)
     screen.line()
-    _entries(screen, incident.entries, width=10, indent=INDENT)
+    _entries(screen, one.entries, width=10, indent=INDENT)
 
 
 def _window(screen: Screen, window: Excerpt, colour: str) -> None:

@@ -12,6 +12,7 @@ from losscheck._live.tracker import Change, Tracker
 from losscheck._live.watch import Update
 from losscheck._reports.terminal.screen import VERDICT_STYLES, Screen
 from losscheck._reports.view import wording
+from losscheck._reports.view.kinds import event_name, traits
 
 LABEL_WIDTH = 11
 _STYLES = {**VERDICT_STYLES, "open": "yellow", "recovered": "green"}
@@ -53,11 +54,11 @@ def _say(screen: Screen, label: str, text: str) -> None:
 
 def _sentence(change: Change, summary: Summary) -> str:
     event, steps = change.event, unit(summary.step_kind)
-    is_young_rise = event.kind == "divergence" and change.state != "failed"
-    what = f"{'rise' if is_young_rise else wording.event_name(event)} {wording.when(event, summary)}"
+    name = (change.state != "failed" and traits(event).open_name) or event_name(event)
+    what = f"{name} {wording.when(event, summary)}"
     if change.state == "withdrawn":
         return f"{what}: with more of the log, it is no event"
-    if event.baseline is not None and math.isfinite(event.peak) and event.kind != "nan":
+    if event.baseline is not None and math.isfinite(event.peak) and not traits(event).is_nan:
         what += f", from {number(event.baseline)} to {number(event.peak)}"
     if change.state == "open":
         return f"{what}: too early to tell"

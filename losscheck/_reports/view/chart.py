@@ -9,9 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from losscheck._core.model import Floats, Ints, Run, Series
+from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE
 from losscheck._core.results import Event, Report
 from losscheck._core.summary import thin
 from losscheck._core.words import step
+from losscheck._reports.view.kinds import traits
 from losscheck._reports.view.scale import Scale, close_scale, fit_scale, full_scale
 from losscheck._reports.view.timeline import Timeline
 from losscheck._reports.view.window import window_indices
@@ -19,7 +21,6 @@ from losscheck._reports.view.window import window_indices
 BUCKETS = 2000
 """More than any drawing has pixels across."""
 ONSET_POINTS = 40
-_FLAT_KINDS = ("nan", "zero_loss")
 COLOURS = {
     "failed": "#cf222e",
     "unstable": "#bf6a02",
@@ -34,7 +35,7 @@ COLOURS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
+class Trace:
     name: str
     colour: str
     x: Floats
@@ -43,9 +44,9 @@ class Curve:
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    curve: Curve
+    curve: Trace
     scale: Scale
-    validation: Curve | None = None
+    validation: Trace | None = None
 
 
 @dataclass(frozen=True)
@@ -63,13 +64,15 @@ class Span:
 
 
 class Chart:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report, before: int = WINDOW_BEFORE, after: int = WINDOW_AFTER) -> None:
         self.run: Run = report.run
+        self._before, self._after = before, after
         self.timeline = Timeline(self.run)
         self.spans = [self._span(number, event) for number, event in enumerate(report.events, 1)]
         judged = dict.fromkeys([self.run.loss.name, *(event.metric for event in report.events)])
-        if "loss_scale" in self.run.roles and any(e.kind == "scale_collapse" for e in report.events):
-            judged[self.run.roles["loss_scale"]] = None
+        for role in dict.fromkeys(traits(event).charts for event in report.events):
+            if role and role in self.run.roles:
+                judged[self.run.roles[role]] = None
         self.judged = list(judged)
         """The loss, and any other metric that has an event."""
         companions = [
@@ -99,14 +102,14 @@ class Chart:
             return Panel(curve, scale)
         return Panel(curve, scale, self._curve(held_out, thin(held_out.value, BUCKETS)))
 
-    def onset(self, event: Event, before: int, after: int) -> Ints:
+    def onset(self, event: Event) -> Ints:
         """The event's window. A long event is cut some way past its start, or its onset would be a dot."""
-        indices = window_indices(self.run, event, before, after)
-        reach = 0 if event.kind in _FLAT_KINDS else max(ONSET_POINTS, 2 * before)
-        return indices[indices <= event.start_index + reach + after]
+        indices = window_indices(self.run, event, self._before, self._after)
+        reach = 0 if traits(event).is_flat else max(ONSET_POINTS, 2 * self._before)
+        return indices[indices <= event.start_index + reach + self._after]
 
-    def close_up(self, event: Event, before: int, after: int) -> Panel:
-        curve = self._curve(self.run.series[event.metric], self.onset(event, before, after))
+    def close_up(self, event: Event) -> Panel:
+        curve = self._curve(self.run.series[event.metric], self.onset(event))
         return Panel(curve, close_scale(curve.value, curve.x < self._span(0, event).left))
 
     @cached_property
@@ -121,13 +124,13 @@ class Chart:
     def _place(self, series: Series) -> Floats:
         return self.timeline.place(series, slice(None))
 
-    def _curve(self, series: Series, indices: Ints) -> Curve:
+    def _curve(self, series: Series, indices: Ints) -> Trace:
         role = next(
             (role for role, name in self.run.roles.items() if name == series.name and role in COLOURS),
             "other",
         )
         x = self.timeline.place(series, indices)
-        return Curve(series.name, COLOURS[role], x, series.value[indices])
+        return Trace(series.name, COLOURS[role], x, series.value[indices])
 
     def _span(self, number: int, event: Event) -> Span:
         indices = np.array([event.start_index, event.end_index])

@@ -10,6 +10,7 @@ import numpy as np
 from losscheck._core.model import Ints, Run
 from losscheck._core.results import Event
 from losscheck._core.words import step, unit
+from losscheck._reports.view.kinds import traits
 from losscheck._reports.view.window import Phase, window_at, window_indices
 from losscheck._reports.view.wording import precise
 
@@ -52,7 +53,7 @@ def excerpt(run: Run, event: Event, before: int, after: int, abridged: bool = Fa
         ]
     # Where two remarks fall on one row, the later wins.
     remarks = {sign: "first sign", event.peak_index: "peak", event.start_index: "start"}
-    if event.kind == "nan" and np.isfinite(run.series[event.metric].value[event.start_index]):
+    if traits(event).is_nan and np.isfinite(run.series[event.metric].value[event.start_index]):
         remarks[event.start_index] = "then NaN"
     if event.recovered:
         remarks[event.end_index + 1] = "recovered"

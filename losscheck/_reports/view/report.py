@@ -1,4 +1,4 @@
-"""What a report says about a run, as plain text that the terminal, Markdown and HTML lay out."""
+"""The one view of a report that every medium lays out: its sentences, its tables and its chart."""
 
 from __future__ import annotations
 
@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from losscheck._core.model import Note
-from losscheck._core.results import Event, Report, Summary, Verdict
+from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE
+from losscheck._core.results import Event, Report, Skipped, Summary
 from losscheck._core.summary import summarize
 from losscheck._core.words import capital, count, listing, named_step, number, step, unit
 from losscheck._reports.view import wording
+from losscheck._reports.view.chart import Chart
 from losscheck._reports.view.excerpt import Excerpt, excerpt
+from losscheck._reports.view.kinds import event_name, nan_unlogged, traits
 
 NOTE_LABELS = {"warning": "Warning", "info": "Note", "reassurance": "Normal"}
 """In the order in which they are shown."""
@@ -23,69 +26,86 @@ Entry = tuple[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
-class Depth:
-    """How many of the worst events are told in full, and how many more get a line. The rest are counted."""
+class Limits:
+    """How many of the worst events are shown in detail, and how many get a line. The rest are counted."""
 
-    told: int = 3
+    detailed: int = 3
     listed: int = 5
 
 
+BRIEF = Limits()
+
+
 @dataclass(frozen=True)
-class Incident:
+class EventView:
     number: int
     """From 1, in the order of time, as in the window CSV."""
     event: Event
     title: str
     account: str
+    """How far the metric moved."""
     line: str
-    """The whole of it in brief, for an event that is only listed."""
+    """The title and the account in brief, for an event that is only listed."""
     entries: tuple[Entry, ...] = ()
     window: Excerpt | None = None
 
 
+class SummaryView:
+    """The text of a report. It needs only what a scan keeps of a run."""
+
+    def __init__(self, summary: Summary, limits: Limits = BRIEF, segments: int = 1) -> None:
+        main = wording.main_event(summary.events)
+        ranked = sorted(
+            enumerate(summary.events, 1), key=lambda pair: (pair[1] is not main, -pair[1].severity)
+        )
+        shown = [_event_view(*pair, summary) for pair in ranked[: limits.detailed + limits.listed]]
+        rest = [event for _, event in ranked[len(shown) :]]
+        self.summary, self.name, self.verdict = summary, summary.name, summary.verdict
+        self.headline = wording.headline(summary)
+        self.gist = _gist(main, summary) if main else ""
+        """The main event's cause and checkpoint, where either is known."""
+        self.source = _source(summary, segments)
+        self.detailed = _explained(shown[: limits.detailed], summary)
+        self.listed = shown[limits.detailed :]
+        self.numbers = [view.number for view in shown]
+        """The events that the text mentions, and so a drawing should label, worst first."""
+        self.rest = f"Not shown: {wording.tally(rest)}. --json lists every event." if rest else ""
+        self.remarks = _remarks(summary.guard, summary.notes)
+
+
+class ReportView(SummaryView):
+    """Adds what needs the whole run: the chart, and the window of each detailed event."""
+
+    def __init__(self, report: Report, limits: Limits, before: int, after: int, abridged: bool) -> None:
+        super().__init__(summarize(report), limits, len(report.run.resumes) + 1)
+        self.chart = Chart(report, before, after)
+        self.detailed = [
+            replace(view, window=excerpt(report.run, view.event, before, after, abridged))
+            for view in self.detailed
+        ]
+
+
 @dataclass(frozen=True)
-class Story:
-    name: str
-    verdict: Verdict
-    headline: str
-    gist: str
-    """The main event's cause and checkpoint, where either is known."""
-    source: tuple[Entry, ...]
-    told: tuple[Incident, ...]
-    listed: tuple[Incident, ...]
-    rest: str
-    remarks: tuple[Entry, ...]
+class AnalysisView:
+    """What `analyze` shows. An output format is a function that takes one of these."""
+
+    reports: Sequence[Report]
+    skipped: Sequence[Skipped] = ()
+    before: int = WINDOW_BEFORE
+    after: int = WINDOW_AFTER
+    abridged: bool = True
+    """Whether a window's table may leave out points far from the event."""
+
+    def runs(self, limits: Limits = BRIEF) -> list[ReportView]:
+        return [ReportView(report, limits, self.before, self.after, self.abridged) for report in self.reports]
 
     @property
-    def numbers(self) -> list[int]:
-        """The events that the text mentions, and so a drawing should label, worst first."""
-        return [incident.number for incident in (*self.told, *self.listed)]
+    def is_several(self) -> bool:
+        return len(self.reports) + len(self.skipped) > 1
 
-
-def tell_report(report: Report, before: int, after: int, depth: Depth, abridged: bool = False) -> Story:
-    run = report.run
-    story = tell_summary(summarize(report), depth, segments=len(run.resumes) + 1)
-    told = (replace(one, window=excerpt(run, one.event, before, after, abridged)) for one in story.told)
-    return replace(story, told=tuple(told))
-
-
-def tell_summary(summary: Summary, depth: Depth, segments: int = 1) -> Story:
-    events, main = summary.events, wording.main_event(summary.events)
-    ranked = sorted(enumerate(events, 1), key=lambda pair: (pair[1] is not main, -pair[1].severity))
-    shown = depth.told + depth.listed
-    incidents = [_incident(position, event, summary) for position, event in ranked[:shown]]
-    rest = [event for _, event in ranked[shown:]]
-    return Story(
-        name=summary.name,
-        verdict=summary.verdict,
-        headline=wording.headline(summary),
-        gist=_gist(main, summary) if main else "",
-        source=_source(summary, segments),
-        told=_explained(incidents[: depth.told], summary),
-        listed=tuple(incidents[depth.told :]),
-        rest=f"Not shown: {wording.tally(rest)}. --json lists every event." if rest else "",
-        remarks=_remarks(summary.guard, summary.notes),
-    )
+    @property
+    def counts(self) -> str:
+        return wording.verdict_counts((report.verdict for report in self.reports), len(self.skipped))
 
 
 def _source(summary: Summary, segments: int) -> tuple[Entry, ...]:
@@ -111,28 +131,27 @@ def _gist(event: Event, summary: Summary) -> str:
     return " ".join(parts)
 
 
-def _incident(position: int, event: Event, summary: Summary) -> Incident:
+def _event_view(position: int, event: Event, summary: Summary) -> EventView:
     outcome = "recovered" if event.recovered else "not recovered"
-    title = f"{capital(wording.event_name(event))} {wording.when(event, summary)}, {outcome}"
+    title = f"{capital(event_name(event))} {wording.when(event, summary)}, {outcome}"
     line = title
     if event.baseline is not None and math.isfinite(event.peak):
         line += f": {number(event.baseline)} to {number(event.peak)}"
     if event.cause != "unknown":
         line += f" ({wording.cause_name(event.cause)})"
-    return Incident(position, event, title, _account(event, summary), line)
+    return EventView(position, event, title, _account(event, summary), line)
 
 
 def _account(event: Event, summary: Summary) -> str:
-    """How far the metric moved."""
     subject = "The loss" if event.metric == summary.loss.metric else f'"{event.metric}"'
     digits = 3 if event.baseline is None or number(event.baseline) != number(event.peak) else 6
     peak = number(event.peak, digits)
     if event.peak_step != event.start_step and math.isfinite(event.peak):
         peak += f" at {named_step(summary.step_kind, event.peak_step)}"
-    if wording.nan_unlogged(event, summary):
+    if nan_unlogged(event, summary):
         return f"The last loss logged is {number(summary.loss.last)}."
-    if event.kind == "scale_collapse" and event.metric == summary.loss.metric:
-        return "The loss need not show it, as a step that overflows is skipped."
+    if event.metric == summary.loss.metric and (account := traits(event).account):
+        return account
     if event.baseline is None:
         return f"{subject} was {peak}."
     return f"{subject} went from {number(event.baseline, digits)} to {peak}."
@@ -142,17 +161,20 @@ def _cost(steps: float, fraction: float, summary: Summary) -> str:
     return f"{count(steps, unit(summary.step_kind))}, {wording.share(fraction)} of the run"
 
 
-def _explained(incidents: Sequence[Incident], summary: Summary) -> tuple[Incident, ...]:
+def _explained(views: Sequence[EventView], summary: Summary) -> list[EventView]:
     """The worst event of each cause is explained. One like it points there; another kind adds what is new."""
-    told: list[Incident] = []
-    for incident in incidents:
-        event = incident.event
-        kin = [other for other in told if other.event.cause == event.cause]
+    explained: list[EventView] = []
+    for view in views:
+        event = view.event
+        same_cause = [other for other in explained if other.event.cause == event.cause]
         explanation = _explanation(event, summary)
-        if kin:
-            said = {sentence for other in kin for _, sentences in other.entries for sentence in sentences}
+        if same_cause:
+            said = {
+                sentence for other in same_cause for _, sentences in other.entries for sentence in sentences
+            }
             alike = any(
-                (other.event.kind, other.event.recovered) == (event.kind, event.recovered) for other in kin
+                (other.event.kind, other.event.recovered) == (event.kind, event.recovered)
+                for other in same_cause
             )
             explanation = {
                 label: () if alike else tuple(sentence for sentence in sentences if sentence not in said)
@@ -160,14 +182,14 @@ def _explained(incidents: Sequence[Incident], summary: Summary) -> tuple[Inciden
             }
             if event.cause != "unknown" or not explanation["Cause"]:
                 cause = capital(wording.cause_name(event.cause))
-                explanation["Cause"] = (f"{cause}, as for event {kin[0].number}.",)
+                explanation["Cause"] = (f"{cause}, as for event {same_cause[0].number}.",)
         entries = {
             "Lost": (_cost(event.steps_lost, event.share_lost, summary),) if event.steps_lost else (),
             "Log says": (event.message,) if event.message else (),
             **explanation,
         }
-        told.append(replace(incident, entries=tuple(entry for entry in entries.items() if entry[1])))
-    return tuple(told)
+        explained.append(replace(view, entries=tuple(entry for entry in entries.items() if entry[1])))
+    return explained
 
 
 def _explanation(event: Event, summary: Summary) -> dict[str, tuple[str, ...]]:

@@ -2,25 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from losscheck._core.results import VERDICTS, Event, EventKind, Summary, Verdict
+from losscheck._core.results import VERDICTS, Event, Summary, Verdict
 from losscheck._core.words import capital, count, listing, named_step, number, step
+from losscheck._reports.view.kinds import event_name, nan_unlogged, traits, what_happened
 
-# What the event is called, and what happened, with a place for "at step 410".
-_KINDS: dict[EventKind, tuple[str, str]] = {
-    "spike": ("spike", "the loss spiked {at}"),
-    "divergence": ("divergence", "the loss diverged {at}"),
-    "high_loss": ("high loss", "the loss was far too high {at}"),
-    "nan": ("NaN", "the loss became NaN {at}"),
-    "zero_loss": ("zero loss", "the loss dropped to exactly 0 {at}"),
-    "resume_jump": ("resume jump", "the loss jumped on resuming {at}"),
-    "kl_spike": ("KL spike", "the KL left its range {at}"),
-    "scale_collapse": ("loss scale collapse", "the loss scale collapsed {at}"),
-}
-_FROM_THE_START = {"nan": "NaN", "zero_loss": "exactly 0", "high_loss": "far too high"}
 _ABBREVIATIONS = {"lr": "learning rate", "kl": "KL", "nan": "NaN", "fp16": "FP16"}
 _DOUBTS = {
     "crashed": "the job crashed",
@@ -58,16 +46,14 @@ def headline(summary: Summary) -> str:
         if doubts := _doubts(summary):
             return f"No spike, divergence or NaN was found, but {_DOUBTS[doubts[0]]}: see the warning below."
         return f"Nothing broke: {course}."
-    happened = _KINDS[main.kind][1].format(at=when(main, summary))
-    if main.start_index == 0 and main.kind in _FROM_THE_START:
-        happened = f"the loss was {_FROM_THE_START[main.kind]} from the start"
-    happened = happened.replace("NaN", _nan_word(main))
+    happened = what_happened(main, when(main, summary))
+    nan = next((event for event in summary.events if traits(event).is_nan and not event.recovered), None)
     if main.recovered and len(summary.events) > 1:
         sentence = f"the run recovered from {tally(summary.events)}, the worst {when(main, summary)}"
     elif main.recovered:
         sentence = f"{happened}, and the run recovered"
-    elif main.kind != "nan" and (nan := _lasting_nan(summary.events)):
-        sentence = f"{happened}, and training ran into {_nan_word(nan, 'inf')} {when(nan, summary)}"
+    elif nan and not traits(main).is_nan:
+        sentence = f"{happened}, and training ran into {event_name(nan)} {when(nan, summary)}"
     elif nan_unlogged(main, summary):
         sentence = f"training ran into NaN {when(main, summary)}, and did not recover"
     else:
@@ -106,10 +92,6 @@ def what_was_read(summary: Summary, segments: int = 1) -> str:
     return ", ".join(parts)
 
 
-def event_name(event: Event) -> str:
-    return _nan_word(event, "inf") if event.kind == "nan" else _KINDS[event.kind][0]
-
-
 def cause_name(cause: str) -> str:
     """A cause's code, spelt out."""
     return " ".join(_ABBREVIATIONS.get(word, word) for word in cause.split("_"))
@@ -120,11 +102,6 @@ def when(event: Event, summary: Summary) -> str:
     word = "after" if nan_unlogged(event, summary) else "at"
     place = f"{word} {named_step(summary.step_kind, event.start_step)}"
     return place + (f" of segment {event.segment + 1}" if event.segment and _steps_repeat(summary) else "")
-
-
-def nan_unlogged(event: Event, summary: Summary) -> bool:
-    """Whether this NaN is known only from a message or a missing field, and so came after the last point."""
-    return event.kind == "nan" and not summary.loss.nonfinite
 
 
 def tally(events: Iterable[Event]) -> str:
@@ -150,14 +127,6 @@ def share(fraction: float) -> str:
 def precise(value: float) -> str:
     """One digit more than a sentence would give, for tables and axes."""
     return number(value, 3 if 1000 <= abs(value) < 1e7 else 4)
-
-
-def _lasting_nan(events: Sequence[Event]) -> Event | None:
-    return next((event for event in events if event.kind == "nan" and not event.recovered), None)
-
-
-def _nan_word(event: Event, infinite: str = "infinite") -> str:
-    return infinite if math.isinf(event.peak) else "NaN"
 
 
 def _steps_repeat(summary: Summary) -> bool:

@@ -16,5 +16,7 @@ def formats() -> None:
     page = click.HelpFormatter(max_width=100)
     page.write_dl([(each.name, each.summary) for each in sorted(FORMATS, key=lambda each: each.name)])
     page.write_paragraph()
-    page.write_text("Each may be packed with gzip or zstd. For any other text, use --pattern.")
+    page.write_text(
+        "Each may be packed with gzip, zstd, xz, bzip2 or zip. For any other text, use --pattern."
+    )
     click.echo(page.getvalue(), nl=False)

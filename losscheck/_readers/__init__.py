@@ -34,6 +34,7 @@ FORMATS: tuple[Format, ...] = (
     CONSOLE,
 )
 """The first that recognises a file reads it, so the more particular come first."""
+_TAR_MAGIC_AT = 257
 
 
 def read_file(file: File, options: ReadOptions) -> list[Log]:
@@ -41,6 +42,8 @@ def read_file(file: File, options: ReadOptions) -> list[Log]:
         raise NotALogError(file.name, "the file is empty; wait until the run has logged a loss")
     if file.head.startswith(b"version https://git-lfs"):
         raise LogError(file.name, "a Git LFS pointer, not the log; fetch the log with `git lfs pull`")
+    if file.head.startswith((b"ustar\0", b"ustar  \0"), _TAR_MAGIC_AT):
+        raise NotALogError(file.name, "a tar archive; unpack it, and pass the folder")
     if options.pattern:
         logs = read_pattern(file, options)
     elif options.format:
@@ -83,17 +86,10 @@ def _read_recognised(file: File, options: ReadOptions) -> list[Log]:
 
 
 def _recognised(file: File) -> Format:
-    is_binary = _is_binary(file)
     for format in FORMATS:
-        if (format.is_binary or not is_binary) and format.recognises(file):
+        if (format.is_binary or not file.is_binary) and format.recognises(file):
             return format
     raise NotALogError(file.name, "binary data in no format that we read; see `losscheck formats`")
-
-
-def _is_binary(file: File) -> bool:
-    """A crash can leave a stretch of zero bytes in a text log, so a few prove nothing."""
-    sample = file.head_text.strip("\0")[:4096]
-    return not sample or sum(map(sample.count, "\0\1\2\3\4\5\ufffd")) > len(sample) / 5
 
 
 def _has_loss(log: Log, options: ReadOptions) -> bool:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import gzip
 import io
-import sys
-import zlib
+import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from typing import BinaryIO
-
-import webencodings
 
 from losscheck._core.errors import LogError
 from losscheck._core.model import Note
+from losscheck._storage import packing
+from losscheck._storage.decoding import Decoder, without_broken_lines
 
 CHUNK_BYTES = 1 << 20
 """Large enough to spread numpy's overhead, small enough to stay in the processor's cache."""
@@ -21,12 +21,7 @@ HEAD_BYTES = 256 << 10
 """A format must show itself this early. Config dumps above a table take a few tens of kilobytes."""
 MAX_LINE_CHARS = 64 << 20
 """Progress counters that print no line end reach a few megabytes."""
-MAX_UNPACKED_BYTES = 64 << 30
-MAX_PACKING_RATIO = 500
-"""Logs shrink 5 to 50 times. Far more, past `RATIO_FREE_BYTES`, is filler that would only waste minutes."""
-RATIO_FREE_BYTES = 256 << 20
-
-_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_SAMPLED_BYTES = 4096
 
 
 class File:
@@ -41,11 +36,10 @@ class File:
     ) -> None:
         self.name = name
         self.local_path = local_path
-        self.neighbour = neighbour
-        """In a remote store: the file at a path under the folder that lies so many names above this one."""
-        self.notes: list[Note] = []
-        """Damage met while unpacking."""
+        self._neighbour = neighbour
         self._opener = opener
+        self._archive_notes: list[Note] = []
+        self._decoder = Decoder()
 
     @classmethod
     def local(cls, path: str, name: str | None = None) -> File:
@@ -54,6 +48,23 @@ class File:
     @classmethod
     def of(cls, name: str, content: bytes) -> File:
         return cls(name, lambda: io.BytesIO(content))
+
+    @property
+    def notes(self) -> list[Note]:
+        """The damage met while reading it."""
+        return self._archive_notes + self._decoder.notes()
+
+    def beside(self, name: str, up: int = 0) -> File | None:
+        """The readable file at a path under this one's folder, or under the folder `up` levels above."""
+        file = None
+        if self._neighbour:
+            file = self._neighbour(up + 1, name)
+        elif self.local_path:
+            path = os.path.normpath(os.path.join(os.path.abspath(self.local_path), *[".."] * (up + 1), name))
+            file = File.local(path) if os.path.isfile(path) else None
+        with suppress(LogError):
+            return file if file and file.head else None
+        return None
 
     @cached_property
     def head(self) -> bytes:
@@ -66,16 +77,27 @@ class File:
 
     @cached_property
     def head_text(self) -> str:
-        return str(webencodings.decode(self.head, "utf-8")[0])
+        """The start of `text`."""
+        text = "".join(Decoder().decode([self.head]))
+        # Rotation by truncating leaves as many zero bytes as the log had held.
+        return text if text or len(self.head) < HEAD_BYTES else "".join(islice(self.text(), 2))[:HEAD_BYTES]
+
+    @cached_property
+    def is_binary(self) -> bool:
+        """A crash can leave a block of zero bytes in a text log, so those prove nothing."""
+        decoder = Decoder()
+        sample = "".join(decoder.decode([self.head[:_SAMPLED_BYTES]]))
+        odd = decoder.undecoded + decoder.lone_zeros + sum(map(sample.count, "\0\1\2\3\4\5"))
+        return not self.head_text or odd > (len(sample) + decoder.lone_zeros) / 5
 
     def chunks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
         """The unpacked content. A cut or corrupt archive gives what it can, and leaves a note."""
         try:
             with self._opener() as raw:
-                magic = raw.read(len(_ZSTD))
+                codec = packing.codec_of(raw.read(packing.MAGIC_BYTES))
                 raw.seek(0)
-                if magic.startswith((_GZIP, _ZSTD)):
-                    yield from self._unpack(raw, magic, size)
+                if codec:
+                    yield from packing.unpacked(self.name, raw, codec, size, self._note_cut_archive)
                 else:
                     yield from iter(lambda: raw.read(size), b"")
         except OSError as error:
@@ -83,9 +105,9 @@ class File:
             raise LogError(self.name, f"{cause}; check the path and its permissions") from error
 
     def text(self) -> Iterator[str]:
-        """The content as text, in pieces that may end anywhere."""
-        pieces: Iterator[str] = webencodings.iter_decode(self.chunks(), "utf-8")[0]
-        return pieces
+        """The content as text, in pieces that may end anywhere. A block of zero bytes becomes one."""
+        self._decoder = Decoder()
+        return self._decoder.decode(self.chunks())
 
     def blocks(self) -> Iterator[str]:
         """The content as text, in pieces of whole lines. Only the last can lack its line end."""
@@ -94,36 +116,15 @@ class File:
             # A final "\r" may be half of "\r\n".
             cut = (piece.rfind("\n") + 1) or (piece.rfind("\r", 0, -1) + 1)
             if cut:
-                yield "".join([*held, piece[:cut]])
+                yield without_broken_lines("".join([*held, piece[:cut]]))
                 held = []
             held.append(piece[cut:])
             if sum(map(len, held)) > MAX_LINE_CHARS:
                 limit = f"{MAX_LINE_CHARS >> 20} MB"
                 raise LogError(self.name, f"a line is longer than {limit}; remove it, or pass another file")
-        if rest := "".join(held):
+        if rest := without_broken_lines("".join(held)):
             yield rest
 
-    def _unpack(self, raw: BinaryIO, magic: bytes, size: int) -> Iterator[bytes]:
-        if sys.version_info >= (3, 14):
-            from compression import zstd
-        else:
-            from backports import zstd
-
-        packed = gzip.GzipFile(fileobj=raw) if magic.startswith(_GZIP) else zstd.ZstdFile(raw)
-        held, total = bytearray(), 0
-        try:
-            # Small reads, because a read that meets the damage returns nothing.
-            while piece := packed.read1(64 << 10):
-                held += piece
-                total += len(piece)
-                if total > min(MAX_UNPACKED_BYTES, max(RATIO_FREE_BYTES, MAX_PACKING_RATIO * raw.tell())):
-                    limit = f"{MAX_UNPACKED_BYTES >> 30} GB or {MAX_PACKING_RATIO} times its size"
-                    raise LogError(self.name, f"unpacks to more than {limit}; unpack it yourself first")
-                if len(held) >= size:
-                    yield bytes(held)
-                    held.clear()
-        except (EOFError, zlib.error, gzip.BadGzipFile, zstd.ZstdError):
-            message = f"The archive is cut or corrupt. Its first {total:,} bytes were read."
-            self.notes = [Note("damaged", message, "warning")]
-        if held:
-            yield bytes(held)
+    def _note_cut_archive(self, read: int) -> None:
+        message = f"The archive is cut or corrupt. Its first {read:,} bytes were read."
+        self._archive_notes = [Note("damaged", message, "warning")]

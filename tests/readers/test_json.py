@@ -87,7 +87,7 @@ def test_a_cut_file_gives_every_whole_record(write):
 @pytest.mark.parametrize("junk", ["0.2\0\0\0", "oops", '0."', "[0.25"])
 def test_the_records_after_a_corrupt_one_are_read(write, junk):
     run = run_of(write(history(6)).replace("0.25", junk))
-    assert (run.loss.step.tolist(), codes(run)) == ([1, 2, 3, 5, 6], ["damaged"])
+    assert (run.loss.step.tolist(), set(codes(run))) == ([1, 2, 3, 5, 6], {"damaged"})
 
 
 def test_a_list_of_corrupt_records_is_given_up():

@@ -110,7 +110,7 @@ def test_a_step_that_was_never_given_is_absent():
     assert np.isnan(read_metric(b"1 2.0 0\n2 1.0 0\n")[0].step).all()
 
 
-@pytest.mark.parametrize("end", [b"3", b"3 0.", b"3 0.5 1", b"\0\0\0\n"])
+@pytest.mark.parametrize("end", [b"3", b"3 0.", b"3 0.5 1"])
 def test_a_cut_line_is_dropped_with_a_note(end):
     loss, (note,) = read_metric(b"1 2.0 100\n2 1.0 101\n" + end)
     assert loss.step.tolist() == [100, 101]

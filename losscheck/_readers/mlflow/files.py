@@ -77,13 +77,8 @@ def _points(file: File) -> tuple[Floats, int]:
 
 def _run_file_text(file: File, run: str, name: str) -> str:
     """The text of another file of the run, or nothing where it is missing."""
-    try:
-        if file.neighbour:
-            return file.neighbour(file.name.removeprefix(run).strip("/").count("/") + 1, name).head_text
-        path = Path(run, name)
-        return File.local(str(path)).head_text if file.local_path and path.is_file() else ""
-    except (LogError, OSError):
-        return ""
+    other = file.beside(name, up=_path(file).removeprefix(run).strip("/").count("/"))
+    return other.head_text if other else ""
 
 
 def _setting(meta: str, name: str) -> str:

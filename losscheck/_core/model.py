@@ -271,6 +271,6 @@ def is_resumed_after(run: Run, series: Series, index: int) -> bool:
     return bool(segments[0] != segments[-1])
 
 
-def merged_facts(logs: Iterable[Log]) -> Facts:
+def merged_facts(logs: Iterable[Log | Run]) -> Facts:
     """Where logs disagree, the last that knows a fact stands."""
     return Facts(**{name: fact for log in logs for name, fact in vars(log.facts).items() if fact is not None})

@@ -16,8 +16,8 @@ from losscheck._core.summary import summarize
 from losscheck._fleet.dispatch import Dispatcher, Progress
 from losscheck._fleet.findings import findings
 from losscheck._fleet.query import worst_first
-from losscheck._runs.collect import settle
-from losscheck._runs.find import discover
+from losscheck._runs.find import find_groups
+from losscheck._runs.process import process
 
 T = TypeVar("T")
 
@@ -38,11 +38,11 @@ def each_run(
     `work` runs where the log is read, so it and its result must be picklable. All results are held until
     the last log is read, so they should be small. Raises `LogError` as `load` does.
     """
-    with Dispatcher(options, work, jobs, scheduler, progress) as dispatcher:
-        groups = discover(paths, include, exclude)
+    with Dispatcher(jobs, scheduler, progress) as dispatcher:
+        groups = find_groups(paths, include, exclude)
         if not groups and (include or exclude):
             raise LosscheckError("--include and --exclude leave no file to read; check their globs")
-        results = settle(paths, groups, options, dispatcher.reap)
+        results = process(paths, groups, options, work, dispatcher.map)
     return iter(results)
 
 

@@ -7,19 +7,18 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Generic, Self, TypeVar
+from typing import Self, TypeVar
 
 from losscheck._core.errors import LogError, LosscheckError
-from losscheck._core.model import Run
-from losscheck._core.options import ReadOptions
 from losscheck._core.results import Skipped
 from losscheck._fleet.workers import Cluster, Cores, WorkerDiedError, Workers
-from losscheck._runs.collect import Harvest, harvest
 from losscheck._runs.find import Group
-from losscheck._runs.read import unexpected
+from losscheck._runs.read import internal_error
 from losscheck._storage.sources import Store
 
 T = TypeVar("T")
+Results = Sequence[T | Skipped]
+Task = Callable[[Group], Results[T]]
 Progress = Callable[[int, int], None]
 """Is told how much of the work is done, and how much there is."""
 
@@ -35,9 +34,7 @@ DIED = "the worker that read it died, perhaps for lack of memory; analyze it alo
 
 
 @dataclass
-class Dispatcher(Generic[T]):
-    options: ReadOptions
-    work: Callable[[Run], T]
+class Dispatcher:
     jobs: int | None
     scheduler: str | None
     progress: Progress | None
@@ -54,18 +51,20 @@ class Dispatcher(Generic[T]):
         if self._cluster:
             self._cluster.close()
 
-    def reap(self, groups: Sequence[Group]) -> list[Harvest[T]]:
+    def map(self, task: Task[T], groups: Sequence[Group]) -> list[Results[T]]:
         costs = list(map(_cost, groups))
         total, done = sum(costs), 0
-        harvests: dict[int, Harvest[T]] = {}
-        for at, one in self._reap(groups, costs):
-            harvests[at] = one
+        results: dict[int, Results[T]] = {}
+        for at, one in self._unordered(task, groups, costs):
+            results[at] = one
             done += costs[at]
             if self.progress:
                 self.progress(done, total)
-        return [harvests[at] for at in range(len(groups))]
+        return [results[at] for at in range(len(groups))]
 
-    def _reap(self, groups: Sequence[Group], costs: list[int]) -> Iterator[tuple[int, Harvest[T]]]:
+    def _unordered(
+        self, task: Task[T], groups: Sequence[Group], costs: list[int]
+    ) -> Iterator[tuple[int, Results[T]]]:
         processes = self.jobs or min(_cores(), len(groups), sum(costs) // WORKER_COST)
         workers = self._cluster or (Cores(min(processes, len(groups))) if processes > 1 and groups else None)
         away = []
@@ -73,21 +72,21 @@ class Dispatcher(Generic[T]):
             if workers and not group.is_stream:
                 away.append(at)
             else:
-                yield at, _harvest_all([group], self.options, self.work)[0]
+                yield at, _apply(task, [group])[0]
         if workers:
             try:
-                yield from self._spread(workers, groups, deque(_batches(away, costs, workers.count())))
+                yield from self._spread(task, workers, groups, deque(_batches(away, costs, workers.count())))
             finally:
                 workers.reset()
 
     def _spread(
-        self, workers: Workers, groups: Sequence[Group], waiting: deque[list[int]]
-    ) -> Iterator[tuple[int, Harvest[T]]]:
-        running: dict[Future[list[Harvest[T]]], list[int]] = {}
+        self, task: Task[T], workers: Workers, groups: Sequence[Group], waiting: deque[list[int]]
+    ) -> Iterator[tuple[int, Results[T]]]:
+        running: dict[Future[list[Results[T]]], list[int]] = {}
         suspects: deque[int] = deque()
 
         def start(batch: list[int]) -> None:
-            future = workers.submit(_harvest_all, [groups[at] for at in batch], self.options, self.work)
+            future = workers.submit(_apply, task, [groups[at] for at in batch])
             running[future] = batch
 
         while waiting or running or suspects:
@@ -110,28 +109,28 @@ class Dispatcher(Generic[T]):
                         suspects += batch
 
 
-def _harvest_all(groups: list[Group], options: ReadOptions, work: Callable[[Run], T]) -> list[Harvest[T]]:
-    harvests: list[Harvest[T]] = []
+def _apply(task: Task[T], groups: list[Group]) -> list[Results[T]]:
+    results = []
     for group in groups:
         try:
-            harvests.append(harvest(group, options, work))
+            results.append(task(group))
         except LosscheckError:
             raise
         except Exception as error:
-            harvests.append(_lost(group, unexpected(error, group.sources[0])))
-    return harvests
+            results.append(_lost(group, internal_error(error, group.sources[0])))
+    return results
 
 
-def _lost(group: Group, reason: str) -> Harvest[T]:
+def _lost(group: Group, reason: str) -> list[Skipped]:
     if group.is_named:
         raise LogError(group.sources[0].path, reason)
-    return Harvest((), tuple(Skipped(source.path, reason) for source in group.sources + group.guests))
+    return [Skipped(source.path, reason) for source in group.sources + group.outside]
 
 
 def _cost(group: Group) -> int:
     return sum(
         source.size + (REQUEST_COST if isinstance(source.place, Store) else FILE_COST)
-        for source in group.sources
+        for source in group.sources + group.outside
     )
 
 

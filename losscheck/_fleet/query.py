@@ -11,7 +11,7 @@ from losscheck._core.errors import LosscheckError
 from losscheck._core.results import VERDICTS, EventKind, Summary
 from losscheck._core.words import printable
 from losscheck._diagnose.causes import CAUSES
-from losscheck._runs.find import natural
+from losscheck._runs.layout import natural
 
 
 def worst_first(runs: Iterable[Summary]) -> tuple[Summary, ...]:

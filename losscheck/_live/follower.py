@@ -12,12 +12,11 @@ from losscheck._core.errors import LogError, LosscheckError
 from losscheck._core.model import Run
 from losscheck._core.options import ReadOptions
 from losscheck._core.results import Skipped
-from losscheck._runs import redact
-from losscheck._runs.assemble import read_group
-from losscheck._runs.collect import is_chosen
-from losscheck._runs.find import Group, discover
+from losscheck._runs.assemble import assemble
+from losscheck._runs.find import Group, find_groups
+from losscheck._runs.process import is_chosen
 from losscheck._storage.files import File
-from losscheck._storage.sources import Disk, is_url
+from losscheck._storage.sources import Disk, is_url, redact
 
 _NUMBERED = re.compile(r"#\d+$")
 
@@ -65,7 +64,7 @@ class Follower:
                 f"{self._path}: watch cannot follow a pipe; tee it to a file, and watch that"
             )
         try:
-            groups = discover([self._path])
+            groups = find_groups([self._path])
         except LogError as error:
             self._stamps, self.skipped = {}, [Skipped(error.path, error.reason)]
             return []
@@ -91,10 +90,10 @@ class Follower:
         for group in groups:
             sources = tuple(replace(source, place=_GrowingDisk()) for source in group.sources)
             try:
-                trainings, skipped = read_group(replace(group, sources=sources), self._options)
+                trainings, skipped = assemble(replace(group, sources=sources), self._options)
             except LogError as error:
                 trainings, skipped = [], [Skipped(error.path, error.reason)]
-            runs += [training.found.run for training in trainings if is_chosen(training, self._options)]
+            runs += [training.run for training in trainings if is_chosen(training, self._options)]
             self.skipped += skipped
         if not (self._options.metric or self._options.pattern):
             # Before the first loss, the only series may be a setting that a config dump repeats.

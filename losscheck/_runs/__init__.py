@@ -1,4 +1,4 @@
-"""From paths to runs: finds the logs, reads them, and gives each training once."""
+"""From paths to runs: `find` the files, `read` and `normalize` each, and `assemble` a run a training."""
 
 from __future__ import annotations
 
@@ -8,12 +8,9 @@ from losscheck._core.errors import LosscheckError
 from losscheck._core.model import Run
 from losscheck._core.options import ReadOptions
 from losscheck._core.results import Skipped
-from losscheck._runs.collect import harvest, settle
-from losscheck._runs.find import discover
-from losscheck._runs.join import joined
-from losscheck._storage.sources import redact
-
-__all__ = ["load", "redact"]
+from losscheck._runs.find import find_groups
+from losscheck._runs.join import load_joined
+from losscheck._runs.process import process
 
 
 def load(paths: Sequence[str], options: ReadOptions, join: bool = False) -> tuple[list[Run], list[Skipped]]:
@@ -24,13 +21,7 @@ def load(paths: Sequence[str], options: ReadOptions, join: bool = False) -> tupl
     if not paths:
         raise LosscheckError("no path was given; name a log or a folder")
     if join and len(paths) > 1:
-        return joined(paths, options)
-    results = settle(
-        paths, discover(paths), options, lambda groups: (harvest(one, options, _itself) for one in groups)
-    )
+        return load_joined(paths, options)
+    results = process(paths, find_groups(paths), options, lambda run: run)
     runs = [result for result in results if isinstance(result, Run)]
     return runs, [result for result in results if isinstance(result, Skipped)]
-
-
-def _itself(run: Run) -> Run:
-    return run

@@ -11,28 +11,33 @@ from losscheck._core.errors import LogError
 from losscheck._core.model import Note, Run
 from losscheck._core.options import ReadOptions
 from losscheck._core.results import Skipped
-from losscheck._runs.assemble import Training, read_group
-from losscheck._runs.collect import is_chosen, no_match
-from losscheck._runs.find import discover
+from losscheck._runs.assemble import assemble
+from losscheck._runs.find import Group, find_groups
 from losscheck._runs.normalize import join, normalize
+from losscheck._runs.process import is_chosen, no_match
+from losscheck._runs.read import Training
 from losscheck._storage.sources import redact
 
 
-def joined(paths: Sequence[str], options: ReadOptions) -> tuple[list[Run], list[Skipped]]:
-    found = [discover([path]) for path in paths]
+def load_joined(paths: Sequence[str], options: ReadOptions) -> tuple[list[Run], list[Skipped]]:
+    found = [find_groups([path]) for path in paths]
     locations = frozenset(source.location for groups in found for group in groups for source in group.sources)
     parts: list[Training] = []
     skipped: list[Skipped] = []
     for path, groups in zip(paths, found, strict=True):
-        read = [read_group(replace(group, joined=locations), options) for group in groups]
+        read = [assemble(_told_of(group, locations), options) for group in groups]
         unread = [one for _, some in read for one in some]
         parts.append(_only(path, [one for some, _ in read for one in some], unread, options))
         skipped += unread
-    log = join([part.found.log for part in parts])
-    log = replace(log, notes=log.notes + _disorder(paths, [part.found.run for part in parts]))
-    saved = {one for part in parts for one in part.saved}
+    log = join([part.log for part in parts])
+    log = replace(log, notes=log.notes + _disorder(paths, [part.run for part in parts]))
+    saved = {one for part in parts for one in part.checkpoints}
     runs = normalize(log, redact(paths[0]), options)
     return [replace(run, checkpoints=dated(saved, run)) if len(runs) == 1 else run for run in runs], skipped
+
+
+def _told_of(group: Group, joined: frozenset[str]) -> Group:
+    return replace(group, joined=joined, run_folder=group.run_folder and _told_of(group.run_folder, joined))
 
 
 def _disorder(paths: Sequence[str], parts: Sequence[Run]) -> tuple[Note, ...]:
@@ -51,11 +56,11 @@ def _only(path: str, trainings: list[Training], skipped: list[Skipped], options:
     """The one log that a path stands for."""
     if skipped and not trainings:
         raise LogError(skipped[0].path, skipped[0].reason)
-    logs = {one.found.log: one for one in trainings}
+    logs = {one.log: one for one in trainings}
     if len(logs) > 1:
-        logs = {one.found.log: one for one in trainings if is_chosen(one, options)}
+        logs = {one.log: one for one in trainings if is_chosen(one, options)}
         if not logs:
-            raise no_match([path], options, [one.found.run.name for one in trainings])
+            raise no_match([path], options, [one.run.name for one in trainings])
     if len(logs) != 1:
         advice = "choose one with --run, or name its file" if logs else "name the log itself"
         raise LogError(redact(path), f"--join needs one run in each path, and this has {len(logs)}; {advice}")

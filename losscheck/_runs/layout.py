@@ -6,6 +6,8 @@ import posixpath
 import re
 from collections.abc import Collection
 
+from losscheck._storage.sources import Source
+
 STATE = "trainer_state.json"
 
 _PACKED = r"(\.gz|\.zst)?"
@@ -35,6 +37,7 @@ _ALWAYS_A_LOG = re.compile(
     | mlflow\.db | (metrics|scalars|progress|history)\.(csv|jsonl?) ){_PACKED}"""
 )
 _CONSOLE = re.compile(rf"(?i)(.*\.(log|out|o\d+)(\.\d+)?|log\.txt|stdout(\.txt)?){_PACKED}")
+_TABLE = re.compile(rf"(?i).*\.[ct]sv{_PACKED}")
 _SIDE_OUTPUT = re.compile(r"(?i)(?<![a-z])(stderr|err|errors?|eval|test|rank[-_]?0*[1-9])(?![a-z])")
 _OF_ANOTHER_TOOL = re.compile(r"(?i)(?<![a-z])(debug|nccl|pip|install|build|setup)(?![a-z])")
 _RANK = re.compile(r"(?i)[-_.]?(rank|worker|node|gpu|proc)[-_.]?\d+")
@@ -71,6 +74,21 @@ def is_mlflow_run(folder: str, contents: Collection[str]) -> bool:
 def is_always_log(name: str) -> bool:
     """Whether training tools give this name to their logs and to nothing else."""
     return bool(_ALWAYS_A_LOG.fullmatch(name))
+
+
+def is_table(name: str) -> bool:
+    return bool(_TABLE.fullmatch(name))
+
+
+def is_structured(name: str) -> bool:
+    """Whether a name rules out console output."""
+    return is_always_log(name) or is_table(name)
+
+
+def is_tracker_file(source: Source) -> bool:
+    """Whether it is of W&B or MLflow, whose stores lie apart from the run's folder."""
+    is_in_mlflow_run = source.part != source.name and not is_events(source.basename)
+    return is_in_mlflow_run or source.name.endswith((".wandb", ".db"))
 
 
 def is_console(name: str) -> bool:
@@ -124,3 +142,27 @@ def job_folder(name: str) -> str | None:
 def stem(name: str) -> str:
     """What files of one job share, as slurm-12.out does with slurm-12.err. "lr0.1" keeps its digits."""
     return re.sub(r"(\.[A-Za-z]+|\.[oe](?=\d+$))+(\d*)$", r"\2", _RANK.sub("", name))
+
+
+def are_copies(one: Source, other: Source) -> bool:
+    """Two files of one format are two runs, however alike, unless a tool is known to write both."""
+    if is_state(one.basename) and is_state(other.basename):
+        return is_state_copy(one.name) or is_state_copy(other.name)
+    jobs = job_folder(one.name), job_folder(other.name)
+    return stem(one.part) == stem(other.part) or (any(jobs) and (jobs[0] == jobs[1] or not all(jobs)))
+
+
+def are_separate_jobs(one: Source, other: Source) -> bool:
+    """Whether two files look like the logs of two jobs, as slurm-1.out and slurm-2.out do."""
+    (folder, name), (other_folder, other_name) = posixpath.split(one.name), posixpath.split(other.name)
+    return (
+        one.part == one.name
+        and folder == other_folder
+        and posixpath.splitext(name)[1] == posixpath.splitext(other_name)[1]
+        and stem(name) != stem(other_name)
+    )
+
+
+def natural(name: str) -> list[str | int]:
+    """A sort key that puts run-2 before run-10."""
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]{1,30})", name))]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import posixpath
-import re
 import shutil
 import sys
 import tempfile
@@ -18,8 +17,8 @@ from losscheck._checkpoints.names import NamedCheckpoint
 from losscheck._core.errors import LogError
 from losscheck._core.results import Skipped
 from losscheck._runs import layout
-from losscheck._runs.find.walk import Home, Walk, is_piece_by_name, reason_of
-from losscheck._storage.sources import Disk, Place, Source, Store, below, is_url, redact
+from losscheck._runs.find.walk import Listing, Walk, is_piece_by_name, reason_of
+from losscheck._storage.sources import Disk, Place, Source, Store, is_url, redact
 
 CROWD = 16
 """No training writes this many separate logs, so a folder with more is shared by many."""
@@ -31,33 +30,38 @@ class Group:
     """Files that may tell of the same training, with the checkpoints beside them."""
 
     sources: tuple[Source, ...]
-    home: str = ""
+    folder: str = ""
     """Their run folder, relative to `top`."""
     top: str = ""
     """The scanned folder, as reports show it."""
     prefix: str = ""
     """Goes before each name, where two scanned folders would give the same names."""
-    saved: tuple[NamedCheckpoint, ...] = ()
+    checkpoints: tuple[NamedCheckpoint, ...] = ()
     unlisted: tuple[Skipped, ...] = ()
+    """Folders that could not be listed."""
     is_whole: bool = True
     """False where the folder was divided among several groups."""
     is_named: bool = False
     """One file that the user named."""
     is_stream: bool = False
-    around: Group | None = None
-    """The run folder of a named file, where that has checkpoints."""
+    run_folder: Group | None = None
+    """The folder that a named file is in, where that has checkpoints."""
     joined: frozenset[str] = frozenset()
     """The locations of files that the user says are of one training."""
-    guests: tuple[Source, ...] = ()
+    outside: tuple[Source, ...] = ()
     """Files from a folder further up that seem to tell of a training in this one."""
+    has_run_elsewhere: bool = False
+    """A log has moved from here to the group of its run."""
 
 
-def discover(paths: Sequence[str], include: Sequence[str] = (), exclude: Sequence[str] = ()) -> list[Group]:
+def find_groups(
+    paths: Sequence[str], include: Sequence[str] = (), exclude: Sequence[str] = ()
+) -> list[Group]:
     """The groups of each path in turn; those of a tree in the order of their names."""
     finder = _Finder(include, exclude)
     found = [finder.groups(os.fspath(path)) for path in dict.fromkeys(paths)]
-    homes = Counter(home for groups in found for home in {g.home for g in groups if not g.is_named})
-    if any(count > 1 for count in homes.values()):
+    folders = Counter(name for groups in found for name in {g.folder for g in groups if not g.is_named})
+    if any(count > 1 for count in folders.values()):
         return [replace(group, prefix=group.top) for groups in found for group in groups]
     return [group for groups in found for group in groups]
 
@@ -67,7 +71,7 @@ class _Finder:
     include: Sequence[str]
     exclude: Sequence[str]
     seen: set[str] = field(default_factory=set)
-    surroundings: dict[str, Group | None] = field(default_factory=dict)
+    run_folders: dict[str, Group | None] = field(default_factory=dict)
 
     def groups(self, typed: str) -> list[Group]:
         place, location = Store.at(typed) if is_url(typed) else (Disk(), os.path.realpath(typed))
@@ -88,29 +92,33 @@ class _Finder:
             return []
         self.seen.add(identity)
         source = Source(place, location, path, path, path, size)
-        return [Group((source,), is_named=True, around=self._around(place, location, path))]
+        return [Group((source,), is_named=True, run_folder=self._run_folder(place, location, path))]
 
     def _tree(self, place: Place, location: str, path: str) -> list[Group]:
         walk = Walk(place, "" if path == "." else path, self.include, self.exclude, self.seen)
-        homes = walk.homes(location)
-        groups = [group for name in sorted(homes, key=natural) for group in _divide(homes[name], name, path)]
-        if is_piece_by_name(os.path.basename(location)) and len(groups) == 1 and not groups[0].saved:
-            return [replace(groups[0], around=self._around(place, location, path))]
+        folders = walk.run_folders(location)
+        groups = [
+            group
+            for name in sorted(folders, key=layout.natural)
+            for group in _divide(folders[name], name, path)
+        ]
+        if is_piece_by_name(os.path.basename(location)) and len(groups) == 1 and not groups[0].checkpoints:
+            return [replace(groups[0], run_folder=self._run_folder(place, location, path))]
         return groups
 
-    def _around(self, place: Place, location: str, path: str) -> Group | None:
+    def _run_folder(self, place: Place, location: str, path: str) -> Group | None:
         """The run folder that a file, or a piece such as checkpoint-N/, is in."""
         if isinstance(place, Store) and place.is_web:
             return None
         levels, top = 1, os.path.dirname(location)
         while _leads_up(top, layout.is_events(os.path.basename(location))):
             levels, top = levels + 1, os.path.dirname(top)
-        if top not in self.surroundings:
+        if top not in self.run_folders:
             shown = _above(place, path, levels, top)
-            home = Walk(place, shown, top_only=True).homes(top).get("", Home())
-            groups = list(_divide(home, "", shown))
-            self.surroundings[top] = groups[0] if len(groups) == 1 and groups[0].saved else None
-        return self.surroundings[top]
+            listing = Walk(place, shown, top_only=True).run_folders(top).get("", Listing())
+            groups = list(_divide(listing, "", shown))
+            self.run_folders[top] = groups[0] if len(groups) == 1 and groups[0].checkpoints else None
+        return self.run_folders[top]
 
 
 def _leads_up(location: str, has_events: bool) -> bool:
@@ -131,18 +139,18 @@ def _above(place: Place, path: str, levels: int, location: str) -> str:
     return "" if shown == os.curdir else shown
 
 
-def _divide(home: Home, name: str, top: str) -> Iterator[Group]:
+def _divide(listing: Listing, name: str, top: str) -> Iterator[Group]:
     """A folder's files stay together, unless it plainly holds many trainings."""
     jobs: dict[str, list[Source]] = defaultdict(list)
-    for source in sorted(home.sources, key=lambda source: natural(source.name)):
+    for source in sorted(listing.sources, key=lambda source: layout.natural(source.name)):
         jobs[_job(source)].append(source)
-    if home.unlisted:
-        yield Group((), name, top, unlisted=tuple(home.unlisted))
-    if len(jobs) > CROWD or (len(jobs) > 1 and not home.saved and _are_peers(home.sources)):
+    if listing.unlisted:
+        yield Group((), name, top, unlisted=tuple(listing.unlisted))
+    if len(jobs) > CROWD or (len(jobs) > 1 and not listing.checkpoints and _are_peers(listing.sources)):
         yield from (Group(tuple(sources), name, top, is_whole=False) for sources in jobs.values())
     elif jobs:
         together = tuple(source for sources in jobs.values() for source in sources)
-        yield Group(together, name, top, saved=tuple(home.saved))
+        yield Group(together, name, top, checkpoints=tuple(listing.checkpoints))
 
 
 def _are_peers(sources: list[Source]) -> bool:
@@ -171,13 +179,3 @@ def _spooled(name: str, stream: BinaryIO) -> Group:
     with open(handle, "wb") as copy:
         shutil.copyfileobj(stream, copy)
     return Group((Source(disk, location, name, name, name),), is_named=True, is_stream=True)
-
-
-def natural(name: str) -> list[str | int]:
-    """A sort key that puts run-2 before run-10."""
-    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]{1,30})", name))]
-
-
-def shown_name(group: Group, name: str) -> str:
-    """A run's name, from its path relative to the scanned folder."""
-    return below(group.prefix, name) or group.top

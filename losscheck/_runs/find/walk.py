@@ -16,13 +16,13 @@ from losscheck._storage.sources import Entry, Place, Source, below
 
 
 @dataclass
-class Home:
+class Listing:
     """What was found in one run folder and in its pieces, such as checkpoint-N/, runs/ and wandb/."""
 
     sources: list[Source] = field(default_factory=list)
-    saved: list[NamedCheckpoint] = field(default_factory=list)
+    checkpoints: list[NamedCheckpoint] = field(default_factory=list)
     unlisted: list[Skipped] = field(default_factory=list)
-    hollow: set[str] = field(default_factory=set)
+    empty: set[str] = field(default_factory=set)
     """Checkpoint folders with nothing in them."""
     has_weights: bool = False
 
@@ -30,7 +30,8 @@ class Home:
 class _Folder(NamedTuple):
     location: str
     name: str
-    parent_home: str
+    run_folder: str
+    """That of the folder above."""
     mlflow_run: str | None = None
     is_link: bool = False
     beside_events: bool = False
@@ -48,13 +49,13 @@ class Walk:
     top_only: bool = False
     """Leave the run folders below the top one alone."""
 
-    def homes(self, location: str) -> dict[str, Home]:
+    def run_folders(self, location: str) -> dict[str, Listing]:
         """The run folders, by their names relative to the top."""
-        homes: dict[str, Home] = {}
+        listings: dict[str, Listing] = {}
         folders = deque([_Folder(location, "", "")])
         # Links wait until all else is listed, so that a run goes by its real name and not by "latest".
         linked_folders: deque[_Folder] = deque()
-        linked_files: list[tuple[_Folder, Home, Entry]] = []
+        linked_files: list[tuple[_Folder, Listing, Entry]] = []
         while folders or linked_folders:
             folder = (folders or linked_folders).popleft()
             identity, _ = self.place.identify(folder.location, folder.is_link)
@@ -66,38 +67,44 @@ class Walk:
                 entries = sorted(self.place.entries(folder.location))
             except OSError as error:
                 unlisted = Skipped(below(self.path, folder.name), reason_of(error))
-                homes.setdefault(folder.name, Home()).unlisted.append(unlisted)
+                listings.setdefault(folder.name, Listing()).unlisted.append(unlisted)
                 continue
             contents = {entry.name for entry in entries}
-            home_name = folder.parent_home if _is_piece(folder, entries) else folder.name
-            if (folder.name and layout.is_environment(contents)) or (self.top_only and home_name):
+            run_folder = folder.run_folder if _is_piece(folder, entries) else folder.name
+            if (folder.name and layout.is_environment(contents)) or (self.top_only and run_folder):
                 continue
-            home = homes.setdefault(home_name, Home())
+            listing = listings.setdefault(run_folder, Listing())
             if checkpoint_named(posixpath.basename(folder.name), is_folder=True):
-                home.hollow |= set() if entries else {below(self.path, folder.name)}
-                home.has_weights |= any(map(is_weights, contents))
+                listing.empty |= set() if entries else {below(self.path, folder.name)}
+                listing.has_weights |= any(map(is_weights, contents))
             is_mlflow_run = layout.is_mlflow_run(posixpath.basename(folder.location), contents)
             has_events = any(map(layout.is_events, contents))
             for entry in entries:
                 if self.exclude and _matches(below(folder.name, entry.name), self.exclude):
                     continue
                 if not folder.mlflow_run and (saved := checkpoint_named(entry.name, entry.is_folder)):
-                    home.saved.append(saved._replace(path=below(below(self.path, folder.name), saved.path)))
+                    listing.checkpoints.append(
+                        saved._replace(path=below(below(self.path, folder.name), saved.path))
+                    )
                 if not entry.is_folder:
                     if entry.is_link:
-                        linked_files.append((folder, home, entry))
+                        linked_files.append((folder, listing, entry))
                     else:
-                        self._add(folder, home, entry)
+                        self._add(folder, listing, entry)
                 elif self._enters(folder, entry.name, is_mlflow_run):
                     run = folder.name if is_mlflow_run and entry.name == "metrics" else folder.mlflow_run
                     inner = below(folder.location, entry.name), below(folder.name, entry.name)
                     queue = linked_folders if entry.is_link else folders
-                    queue.append(_Folder(*inner, home_name, run, entry.is_link, has_events))
+                    queue.append(_Folder(*inner, run_folder, run, entry.is_link, has_events))
         for linked in linked_files:
             self._add(*linked)
-        for home in homes.values():  # An empty folder among real checkpoints is a save that was cut off.
-            home.saved = [one for one in home.saved if not (home.has_weights and one.path in home.hollow)]
-        return homes
+        for (
+            listing
+        ) in listings.values():  # An empty folder among real checkpoints is a save that was cut off.
+            listing.checkpoints = [
+                one for one in listing.checkpoints if not (listing.has_weights and one.path in listing.empty)
+            ]
+        return listings
 
     def _enters(self, folder: _Folder, name: str, is_mlflow_run: bool) -> bool:
         if is_mlflow_run:
@@ -108,7 +115,7 @@ class Walk:
             return is_piece_by_name(name) or layout.is_event_store(posixpath.basename(folder.name))
         return layout.may_hold_logs(name)
 
-    def _add(self, folder: _Folder, home: Home, entry: Entry) -> None:
+    def _add(self, folder: _Folder, listing: Listing, entry: Entry) -> None:
         name, location = below(folder.name, entry.name), below(folder.location, entry.name)
         if folder.mlflow_run is None and not layout.may_be_log(entry.name):
             return
@@ -118,7 +125,7 @@ class Walk:
         if identity not in self.seen:
             self.seen.add(identity)
             part = _part(folder, entry.name)
-            home.sources.append(Source(self.place, location, below(self.path, name), name, part, size))
+            listing.sources.append(Source(self.place, location, below(self.path, name), name, part, size))
 
 
 def is_piece_by_name(folder: str) -> bool:

@@ -1,0 +1,15 @@
+"""Recognises the reports that losscheck wrote. They quote losses, and people save them beside their runs."""
+
+import re
+
+from losscheck._storage.files import File
+
+_BEGINNINGS = re.compile(
+    rb"""(?x) run,event,kind,phase, | run,verdict,events, | run\ +loss\ [ a-z]+verdict\r?\n
+    | \{\s*"schema_version":\ \d+,\s*"(runs|guard)"
+    | (FAILED|UNSTABLE|HEALTHY|INCONCLUSIVE)\ \ (.*\n){1,9}Run\ {6}"""
+)
+
+
+def is_own_output(file: File) -> bool:
+    return bool(_BEGINNINGS.match(file.head))

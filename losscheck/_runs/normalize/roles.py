@@ -1,4 +1,4 @@
-"""Which metric is the training loss, which the learning rate, and what kind of training this is."""
+"""Which metric is the training loss, which the learning rate and so on."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from losscheck._core.errors import NotALogError
 from losscheck._core.model import BARE_ROWS, Log, Note, Role, RunKind, Series
 from losscheck._core.options import ReadOptions
 from losscheck._names import (
-    DISCRIMINATOR,
     GENERATOR,
     POLICY,
     TRAINING,
@@ -23,6 +22,7 @@ from losscheck._names import (
     variant_of,
     words,
 )
+from losscheck._runs.normalize.kind import kind_of
 
 DENSE_SHARE = 1 / 3
 """A loss with far fewer points than another is its epoch mean or a closing average."""
@@ -31,25 +31,6 @@ LISTED_METRICS = 12
 _CRITIC = {"critic", "vf", "value"}
 _SCORES = {"acc", "accuracy", "map", "iou", "miou", "dice", "f", "bleu", "auc", "precision", "recall", "psnr"}
 _NOT_MINIMIZED = _SCORES | {"entropy", "variance", "fps", "throughput", "length", "len", "score", "top"}
-
-
-def kind_of(names: Iterable[str]) -> RunKind:
-    said = [(role_of(name), set(words(name))) for name in names]
-    losses = [each for role, each in said if role == "loss"]
-    if any({"chosen", "rejected"} & each for _, each in said):
-        return "dpo"
-    if any(role in ("reward", "clip_fraction") for role, _ in said) or any(POLICY & each for each in losses):
-        return "rl"
-    if any(role == "kl" and each & (POLICY | {"approx", "objective", "ppo"}) for role, each in said):
-        return "rl"
-    if any(each & {"critic", "td", "q", "qf"} for each in losses):
-        return "rl"
-    adversaries = any(GENERATOR & each for each in losses) and any(DISCRIMINATOR & each for each in losses)
-    return (
-        "gan"
-        if adversaries or any({"generator", "discriminator"} & each for each in losses)
-        else "supervised"
-    )
 
 
 def choose_loss(log: Log, options: ReadOptions) -> tuple[Series, RunKind, tuple[Note, ...]]:

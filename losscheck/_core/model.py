@@ -39,7 +39,9 @@ Variant = Literal["update", "box", "stage"]
 StepKind = Literal["step", "cumulated", "epoch", "point"]
 # "other" is a lone series whose name says that it is not a training loss.
 RunKind = Literal["supervised", "dpo", "rl", "gan", "other"]
-MarkKind = Literal["checkpoint", "resume", "load", "fatal", "warning"]
+MarkKind = Literal[
+    "checkpoint", "resume", "load", "fatal", "warning", "error", "stop", "finish", "status", "progress"
+]
 BARE_ROWS = "rows with only a step"
 """The series that keeps a trace of the rows of a table whose values are all empty."""
 TABLE_COLUMNS = ("run", "segment", "order", "step", "time", "metric", "role", "value", "text")
@@ -98,8 +100,10 @@ class Mark:
 
     `code` by kind. fatal: the kind of event that the message describes. load: "weights" or "optimizer"; a
     load alone proves no resume. warning: "overflow", "nan_skipped", "no_labels", "no_gradient",
-    "negative_kl", "kl_early_stop", "loss_spike" or "crash".
-    resume: "said" by the log, or "joined" by the user.
+    "negative_kl", "kl_early_stop" or "loss_spike". resume: "said" by the log, or "joined" by the user.
+    error and stop: the reason of an `Ending`, or "echo" for a launcher's report that a process died.
+    finish: "summary" or "early_stop". status: a tracker's "finished", "failed", "killed" or "running".
+    progress: none; its step is the last that the training is known to have reached.
     """
 
     kind: MarkKind
@@ -109,6 +113,8 @@ class Mark:
     step: float | None = None
     path: str | None = None
     line: int | None = None
+    rank: int | None = None
+    """Of the process that printed it."""
 
 
 @dataclass(frozen=True)
@@ -144,6 +150,11 @@ class Facts:
     """A resumed job counts its steps from 1 again, and replays none."""
     logs_only_loss: bool | None = field(default=None, metadata=_IMPLIED)
     """The user cannot make it log anything else."""
+    planned_epochs: float | None = None
+    last_write: float | None = None
+    """Unix seconds, by a tracker's own clock or else the file's."""
+    snapshot: bool | None = None
+    """True for a lone copy of the log that was saved with a checkpoint: it is short by nature."""
 
     def stated(self) -> dict[str, Any]:
         """The known facts, without those that follow from the framework."""

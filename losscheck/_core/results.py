@@ -14,6 +14,19 @@ EventKind = Literal[
 ]
 VERDICTS: tuple[Verdict, ...] = ("healthy", "inconclusive", "unstable", "failed")
 """From best to worst."""
+EndingState = Literal["finished", "crashed", "interrupted", "incomplete", "unknown"]
+Reason = Literal[
+    "out_of_memory",
+    "communication",
+    "device",
+    "disk",
+    "data_loader",
+    "not_finite",
+    "exception",
+    "time_limit",
+    "preempted",
+    "cancelled",
+]
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,35 @@ class Event:
     skip_steps: tuple[float, float] | None = None
 
 
+@dataclass(frozen=True)
+class Ending:
+    """How a run ended, as far as its logs tell."""
+
+    state: EndingState = "unknown"
+    reason: Reason | None = None
+    message: str | None = None
+    """The log's own words: the root error, the request to stop, or the closing line."""
+    step: float | None = None
+    """The last that the run is known to have reached."""
+    planned_steps: float | None = None
+    resume_step: float | None = None
+    """Of the last sound checkpoint, where the run did not finish."""
+    epoch: float | None = None
+    planned_epochs: float | None = None
+    """With `epoch`, where the plan is not known in steps."""
+    rank: int | None = None
+    path: str | None = None
+    line: int | None = None
+    """Who printed `message`, and where. The path is given for a log that lies beside the run's own."""
+    last_write: float | None = None
+    """Unix seconds."""
+    resume_path: str | None = None
+    resume_flag: str | None = None
+    restart_helps: bool | None = None
+    """Whether the same command can get further. None where the log does not tell."""
+    advice: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Report:
     """The judgement of one run. Events are in the order in which they happened."""
@@ -67,6 +109,7 @@ class Report:
     notes: tuple[Note, ...]
     guard: str | None = None
     """For a broken run, one sentence on whether the fitting in-training guard would have fired."""
+    ending: Ending = Ending()
 
     def __repr__(self) -> str:
         listed = [f"{event.kind} at {event.start_step:.12g}" for event in self.events[:3]]
@@ -104,6 +147,7 @@ class Summary:
     """Steps and losses, thinned without losing a peak or a NaN."""
     traits: Mapping[str, float | str] = field(default_factory=dict)
     """Settings by which runs can be compared, such as `peak_lr` and `batch_size`."""
+    ending: Ending = Ending()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,17 @@
+"""How a job ended. Readers use the first half to mark lines, and the analysis the second to judge a run."""
+
+from losscheck._endings.beside import with_last_words
+from losscheck._endings.context import in_context
+from losscheck._endings.judge import find_ending
+from losscheck._endings.tail import fatal_marks
+from losscheck._endings.wording import REASON_WORDS, describe, how_it_died
+
+__all__ = [
+    "REASON_WORDS",
+    "describe",
+    "fatal_marks",
+    "find_ending",
+    "how_it_died",
+    "in_context",
+    "with_last_words",
+]

@@ -1,0 +1,122 @@
+"""Whether a line is the job's own word, judged by the text around it.
+
+Logs also hold what a model generated, what a prompt quotes, and tracebacks that end nothing.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from losscheck._core.model import Mark
+from losscheck._endings.lines import TRACEBACK, exception_start, match_line
+from losscheck._endings.quoting import SAMPLE_LABEL, lowered, shortened
+from losscheck._endings.root import FAILURE_KINDS
+
+Nearby = Callable[[int], str | None]
+"""The row at an offset from the mark's own, or None where the text at hand ends."""
+
+TRACEBACK_ROWS = 200
+"""A traceback through a trainer and a model has about 50 frames of three rows."""
+SAMPLE_ROWS = 30
+"""How far below its heading a printed sample is taken to reach, unless training output comes first."""
+CLOSING_ROWS = 40
+"""A bar's closing frame comes after the rest of the error, and after a tracker's farewell."""
+
+_HEADING = re.compile(
+    rf"^(?:[^:=]{{0,30}}|.{{0,80}}(?:\]:?| -| \|) ){SAMPLE_LABEL}"
+    r"(?:[ _#][\w #/()=]{0,30})?(?:['\"*]*[:\]](?! *[-\d.]+(?:[\s,]|$)| *\S*/)| *[-=*#]{2,}\s*$)"
+    r"|<\|(?:im_start|user|assistant|start_header_id)\|>|\[inst\]"
+)
+_END_OF_SAMPLE = re.compile(r"</s>|<\|(?:im_end|endoftext|end_of_text|eot_id)\|>|<eos>|```")
+_TRAINING_OUTPUT = re.compile(r"loss['\"]?[ :=]+['\"]?-?\d|\d \[\d+:\d\d")
+_BAR_STEP = re.compile(r"(\d+)(?:/\d+|it) \[\d+:\d\d")
+_FRAME = re.compile(r'File ".*", line \d|Cell In ?\[|\.py:\d+ in ')
+_HARMLESS = re.compile(
+    r"exception ignored|--- logging error ---|exception in thread|error in atexit|retrying|skipping|ignoring"
+    r"|falling back|continuing|\bwarning\b.*(?:fail|error|exception|could not|unable).*:\s*$"
+)
+"""Above a traceback that Python, or the code that caught it, only reports."""
+_CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
+
+
+def in_context(mark: Mark, nearby: Nearby) -> Mark | None:
+    """The mark as the rows around it correct it. None where they show that it ends nothing."""
+    text = nearby(0) or ""
+    if mark.kind not in (*FAILURE_KINDS, "finish") or not (found := match_line(text, lowered(text))):
+        return mark
+    is_header = TRACEBACK in text and not found.is_raised
+    header = 0 if is_header else _header_above(nearby) if found.is_raised or mark.code == "keyboard" else None
+    if header is not None and _HARMLESS.search(_line_above(nearby, header).lower()):
+        return None
+    if _is_in_sample(nearby, header, is_tool=mark.kind != "fatal" and not found.is_raised and not is_header):
+        return None
+    if mark.code == "exception" and any(row.startswith(_CHAINED) for _, row in _rows(nearby, 1, 3)):
+        return None  # it was caught, and the exception raised in its place follows
+    if is_header or mark.code == "loader_exception":
+        raised = _exception_below(nearby)
+        if is_header and raised and match_line(raised, lowered(raised)):
+            return None  # that line makes its own mark
+        code = "exception" if is_header and raised else mark.code
+        mark = replace(mark, code=code, text=shortened(raised or mark.text))
+    return mark if mark.kind == "finish" else replace(mark, order=mark.order + _closing_frame(nearby))
+
+
+def _rows(nearby: Nearby, direction: int, most: int, start: int = 0) -> Iterator[tuple[int, str]]:
+    for offset in range(start + direction, start + direction * (most + 1), direction):
+        if (row := nearby(offset)) is None:
+            return
+        if row.strip():
+            yield offset, row
+
+
+def _line_above(nearby: Nearby, header: int) -> str:
+    """With what precedes the header on its own row."""
+    above = next((row for _, row in _rows(nearby, -1, 1, header)), "")
+    return f"{above} {(nearby(header) or '').partition(TRACEBACK)[0]}"
+
+
+def _header_above(nearby: Nearby) -> int | None:
+    for offset, row in _rows(nearby, -1, TRACEBACK_ROWS):
+        if TRACEBACK in row:
+            return offset
+        if exception_start(row) is not None or _TRAINING_OUTPUT.search(row):
+            break
+    return None
+
+
+def _exception_below(nearby: Nearby) -> str | None:
+    """The line that ends the next traceback: the first below a frame that is not indented like one."""
+    indent = None
+    for _, row in _rows(nearby, 1, TRACEBACK_ROWS):
+        if (frame := _FRAME.search(row)) and frame[0].startswith("File"):
+            indent = frame.start()
+        elif exception_start(row) is not None:
+            return row.strip()
+        elif indent is not None and row[max(0, indent - 2) : indent].strip():
+            return None if _TRAINING_OUTPUT.search(row) else row[max(0, indent - 2) :].strip()
+    return None
+
+
+def _is_in_sample(nearby: Nearby, header: int | None, is_tool: bool) -> bool:
+    """Jobs do die while they sample, so a traceback or a tool's line counts unless the sample goes on."""
+    fences = 0
+    for _, row in _rows(nearby, -1, SAMPLE_ROWS, header or 0):
+        fences += row.count("```")
+        if _HEADING.search(row[:200].lower()):
+            break
+        if _TRAINING_OUTPUT.search(row) or (_END_OF_SAMPLE.search(row) and "```" not in row):
+            return False
+    else:
+        return False
+    below = [nearby(0) or "", *(row for _, row in _rows(nearby, 1, SAMPLE_ROWS))]
+    is_signed = header is not None or is_tool or bool(re.match(r".{0,60}\b(?:ERROR|CRITICAL)\b", below[0]))
+    return not is_signed or fences % 2 == 1 or any(map(_END_OF_SAMPLE.search, below))
+
+
+def _closing_frame(nearby: Nearby) -> int:
+    """How far down a bar draws its last frame, which tqdm does after the error and is no sign of life."""
+    rows = _rows(nearby, 1, CLOSING_ROWS)
+    frames = [(offset, found[1]) for offset, row in rows if (found := _BAR_STEP.search(row))]
+    return frames[-1][0] if len({step for _, step in frames}) == 1 else 0

@@ -1,0 +1,120 @@
+"""What one line, taken alone, says about the end of a job."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import NamedTuple
+
+from losscheck._core.model import Mark
+from losscheck._endings.phrases import Phrase, phrases
+from losscheck._endings.quoting import is_quoted, sentence_at, shortened
+
+TRACEBACK = "Traceback (most recent call last)"
+"""Opens a traceback. Rich and IPython print it too, with their own decoration."""
+
+_EXCEPTION = re.compile(
+    r"(?<![\w.'\"`/(-])(?:\w+\.)*(?:_?[A-Z]\w*(?:Error|Exception)|Exception)(?:\(\w+\))?"
+    r"(?=: (?![-+\d.e]+(?:[\s,]|$))|:?\s*$)"
+)
+"""Not a metric such as "MeanAbsoluteError: 0.2"."""
+_BRACKETS = re.compile(r"\[[^\[\]]*\]|\([^()]*\)")
+_TWO_WORDS = re.compile(r"[a-z]{2} [a-z]{2}|[=,{]")
+_MILD = re.compile(r"warning\b|\b(?:info|debug)\b|^\[?w\d{3,4} ")
+_SURVIVED = re.compile(
+    r"\b(?:skip|ignor|continuing|retry|replac|zeroing|set(?:ting)? (?:it )?to"
+    r"|recovering|falling back|reducing)"
+)
+_RANK = re.compile(r"(?<![a-z])rank[ :_]{0,2}(\d{1,6})\b")
+_SHELL_SIGNALS = {
+    "killed": "SIGKILL",
+    "terminated": "SIGTERM",
+    "hangup": "SIGHUP",
+    "segmentation fault": "SIGSEGV",
+    "bus error": "SIGBUS",
+    "illegal instruction": "SIGILL",
+}
+_LINUX_SIGNALS = {1: "SIGHUP", 2: "SIGINT", 4: "SIGILL", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL"}
+_LINUX_SIGNALS |= {11: "SIGSEGV", 15: "SIGTERM"}
+SHELL_SIGNAL_BASE = 128
+"""A shell reports death by signal N as the exit status 128 + N, and Python as -N."""
+
+
+class PhraseMatch(NamedTuple):
+    phrase: Phrase
+    start: int
+    """Of the phrase, or of the exception's name where the line is an exception's."""
+    is_raised: bool
+    is_survived: bool = False
+    """The line goes on to say that the job deals with it: "NaN loss, skipping the batch"."""
+
+
+def ending_mark(text: str, lower: str, order: int, line: int | None) -> Mark | None:
+    found = match_line(text, lower)
+    if found is None or is_quoted(text, found.start):
+        return None
+    phrase, start = found.phrase, found.start
+    code = phrase.event or phrase.name
+    said = shortened(text[start:]) if found.is_raised else sentence_at(text, start)
+    if found.is_survived:
+        return Mark("warning", order, "nan_skipped", said, line=line) if code == "nan" else None
+    rank = _RANK.search(lower) if phrase.kind in ("fatal", "error") else None
+    return Mark(phrase.kind, order, code, said, line=line, rank=int(rank[1]) if rank else None)
+
+
+def match_line(text: str, lower: str) -> PhraseMatch | None:
+    """`lower` is `text` in lower case, at the same offsets."""
+    raised_at = exception_start(text)
+    if raised_at is None and not any(map(lower.__contains__, _all_words())):
+        return _traceback_header(text)
+    for phrase in phrases().values():
+        words = phrase.says if raised_at is None else (*phrase.says, *phrase.raised)
+        at = next((at for at in map(lower.find, words) if at >= 0), None)
+        if at is None or not (found := phrase.search(lower)):
+            continue
+        if phrase.name == "exit":
+            return PhraseMatch(_by_signal(found), found.start(), False)
+        if raised_at is not None:
+            return PhraseMatch(phrase, raised_at, True)
+        if found[0]:
+            at = found.start(found.lastindex or 0)
+        if phrase.kind == "error" and phrase.role in ("cause", "peer") and _MILD.search(lower, 0, at):
+            return None
+        return PhraseMatch(
+            phrase,
+            at,
+            False,
+            phrase.kind != "finish" and phrase.role == "cause" and bool(_SURVIVED.search(lower, at)),
+        )
+    return _traceback_header(text)
+
+
+def _traceback_header(text: str) -> PhraseMatch | None:
+    """All that is known of a traceback that is cut off, or that ends in an exception with an odd name."""
+    return PhraseMatch(phrases()["relayed"], text.find(TRACEBACK), False) if TRACEBACK in text else None
+
+
+def exception_start(text: str) -> int | None:
+    """Where an exception's name begins, if nothing but a rank, a time or a progress bar precedes it."""
+    if ("Error" not in text and "Exception" not in text) or not (found := _EXCEPTION.search(text)):
+        return None
+    before = text[: found.start()]
+    if before.rstrip().endswith("]"):  # of a rank, or of a bar that the traceback was glued to
+        return None if _MILD.search(before.lower()) else found.start()
+    is_source = before.isspace() and not text[found.end() :].startswith(": ")
+    words = _BRACKETS.sub("", before.lower())
+    return None if is_source or _TWO_WORDS.search(words) or _MILD.search(words) else found.start()
+
+
+@cache
+def _all_words() -> tuple[str, ...]:
+    return tuple({word for phrase in phrases().values() for word in phrase.says})
+
+
+def _by_signal(found: re.Match[str]) -> Phrase:
+    status = int(found["status"] or -int(found["number"] or 0))
+    if found["status"] and status == 0:
+        return phrases()["closing_words"]
+    number = -status if status < 0 else status - SHELL_SIGNAL_BASE
+    name = (found["signal"] or "").upper() or _SHELL_SIGNALS.get(found["shell"]) or _LINUX_SIGNALS.get(number)
+    return next((phrase for phrase in phrases().values() if name in phrase.signals), phrases()["exit"])

@@ -1,0 +1,50 @@
+"""The table of what jobs say as they end, loaded from phrases.toml."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from losscheck._core.model import Mark, MarkKind
+from losscheck._core.results import Reason
+
+PhraseRole = Literal["cause", "verdict", "symptom", "limit", "signal", "request", "peer", "echo"]
+
+
+@dataclass(frozen=True)
+class Phrase:
+    """One row. The file's header says what each field means."""
+
+    name: str
+    kind: MarkKind
+    source: str
+    event: str | None = None
+    reason: Reason | None = None
+    role: PhraseRole = "cause"
+    says: Sequence[str] = ()
+    raised: Sequence[str] = ()
+    pattern: str | None = None
+    signals: Sequence[str] = ()
+    restart: bool | None = None
+    advice: str | None = None
+
+    def search(self, lower: str) -> re.Match[str] | None:
+        """Patterns are compiled on first use, as most logs need none of them."""
+        return re.search(self.pattern or "", lower)
+
+
+@cache
+def phrases() -> Mapping[str, Phrase]:
+    table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+    return {name: Phrase(name, **row) for name, row in table.items()}
+
+
+def phrase_of(mark: Mark) -> Phrase:
+    """A saved table may name a row that this version lacks."""
+    fallback = {"stop": "cancelled", "finish": "summary"}.get(mark.kind, "exception")
+    return phrases().get(mark.code) or phrases()[fallback]

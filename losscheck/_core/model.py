@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Hyperparameter = float | str | bool | None
+Hyperparameters = Mapping[str, Hyperparameter]
 
 Role = Literal[
     "loss",
@@ -155,11 +158,16 @@ class Facts:
     """Unix seconds, by a tracker's own clock or else the file's."""
     snapshot: bool | None = None
     """True for a lone copy of the log that was saved with a checkpoint: it is short by nature."""
+    hyperparameters: Hyperparameters = field(default_factory=dict, hash=False, repr=False)
+    """The settings that the training was started with, flat, and without secrets, paths or ids."""
 
     def stated(self) -> dict[str, Any]:
         """The known facts, without those that follow from the framework."""
         names = (one.name for one in fields(self) if one.metadata != _IMPLIED)
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        facts = vars(self) | {
+            "hyperparameters": json.dumps(self.hyperparameters) if self.hyperparameters else None
+        }
+        return {name: facts[name] for name in names if facts[name] is not None}
 
 
 @dataclass(frozen=True)
@@ -282,6 +290,8 @@ def is_resumed_after(run: Run, series: Series, index: int) -> bool:
     return bool(segments[0] != segments[-1])
 
 
-def merged_facts(logs: Iterable[Log | Run]) -> Facts:
+def merged_facts(logs: Sequence[Log | Run]) -> Facts:
     """Where logs disagree, the last that knows a fact stands."""
-    return Facts(**{name: fact for log in logs for name, fact in vars(log.facts).items() if fact is not None})
+    known = {name: fact for log in logs for name, fact in vars(log.facts).items() if fact is not None}
+    known["hyperparameters"] = {name: v for log in logs for name, v in log.facts.hyperparameters.items()}
+    return Facts(**known)

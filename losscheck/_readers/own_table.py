@@ -11,6 +11,8 @@ import numpy as np
 from losscheck._core.errors import LogError
 from losscheck._core.model import TABLE_COLUMNS, Checkpoint, Facts, Log, Mark, MarkKind, Series, StepKind
 from losscheck._core.options import ReadOptions
+from losscheck._readers.arguments import parse_arguments
+from losscheck._readers.arguments.cleaning import cleaned
 from losscheck._readers.cells import decimal_marks, to_number
 from losscheck._readers.format import Format
 from losscheck._readers.headers import find_header
@@ -69,6 +71,8 @@ class _TableRun:
         self._segments[segment] = min(order, self._segments.get(segment, order))
         if role == "fact" and metric == "checkpoint" and step is not None:
             self._checkpoints.append(Checkpoint(step, text))
+        elif role == "fact" and metric == "hyperparameters":
+            self._facts[metric] = cleaned(parse_arguments(text))
         elif role == "fact":
             self._facts[metric] = text if metric in (*_TEXT_FACTS, "step_kind") else value
         elif role in get_args(MarkKind):

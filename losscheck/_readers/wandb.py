@@ -13,7 +13,7 @@ from typing import Any
 
 from losscheck._core.model import Log
 from losscheck._core.options import ReadOptions
-from losscheck._readers.arguments import facts_from_arguments, parse_value
+from losscheck._readers.arguments import parse_value, with_arguments
 from losscheck._readers.damage import Damage
 from losscheck._readers.format import Format
 from losscheck._readers.protobuf import FIXED64, SIZED, VARINT, WireError, fields, key, spans, text, varint
@@ -41,7 +41,7 @@ def _read(file: File, options: ReadOptions) -> list[Log]:
     log = records_to_log(file, "wandb", iter(lambda: list(islice(rows, _BATCH_ROWS)), []))
     if not log.series:
         damage.raise_if_values_may_be_lost(file.name)
-    facts = facts_from_arguments(log.facts.framework, run.config)
+    facts = with_arguments(log.facts, run.config)
     return [replace(log, notes=(*log.notes, *damage.notes(file.name)), facts=facts, label=run.name)]
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 
 from losscheck._core.model import Facts
-from losscheck._readers.arguments import facts_from_arguments, parse_value
+from losscheck._readers.arguments import parse_arguments, with_arguments
 
 _TRAINER_ARGUMENTS = "args/text_summary"
+_MODEL_CONFIG = "model_config/text_summary"
 _FRAMEWORK_TAGS = {
     # A framework comes before those that it is built on.
     "trl": {"train/objective/kl", "train/rewards/chosen", "train/reward_std", "objective/kl"},
@@ -26,5 +27,5 @@ def facts_of(file_name: str, tags: Collection[str], texts: Mapping[str, str]) ->
     # Only TensorFlow 2's own writer ends a name so.
     writer = "tensorflow" if file_name.endswith(".v2") else None
     framework = next((name for name, own in _FRAMEWORK_TAGS.items() if own & seen), writer)
-    arguments = parse_value(texts.get(_TRAINER_ARGUMENTS, ""))
-    return facts_from_arguments(framework, arguments if isinstance(arguments, dict) else {})
+    model, trainer = (parse_arguments(texts.get(tag, "")) for tag in (_MODEL_CONFIG, _TRAINER_ARGUMENTS))
+    return with_arguments(Facts(framework), {**model, **trainer})

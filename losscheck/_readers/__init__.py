@@ -13,6 +13,7 @@ from losscheck._readers.conventions import with_conventions
 from losscheck._readers.format import Format
 from losscheck._readers.json_logs import HF_TRAINER, JSON, JSON_LINES
 from losscheck._readers.mlflow import MLFLOW, MLFLOW_DB
+from losscheck._readers.notebook import notebook_format
 from losscheck._readers.own_table import OWN_TABLE
 from losscheck._readers.pattern import read_pattern
 from losscheck._readers.tables import TABLE
@@ -24,6 +25,7 @@ FORMATS: tuple[Format, ...] = (
     TENSORBOARD,
     WANDB,
     MLFLOW_DB,
+    notebook_format(lambda file, options: read_file(file, options)),
     JSON_LINES,
     HF_TRAINER,
     JSON,
@@ -44,7 +46,11 @@ def read_file(file: File, options: ReadOptions) -> list[Log]:
         raise LogError(file.name, "a Git LFS pointer, not the log; fetch the log with `git lfs pull`")
     if file.head.startswith((b"ustar\0", b"ustar  \0"), _TAR_MAGIC_AT):
         raise NotALogError(file.name, "a tar archive; unpack it, and pass the folder")
-    if options.pattern:
+    if container := next(
+        (format for format in FORMATS if format.holds_text and format.recognises(file)), None
+    ):
+        logs = container.read(file, options)
+    elif options.pattern:
         logs = read_pattern(file, options)
     elif options.format:
         logs = _named(options.format).read(file, options)

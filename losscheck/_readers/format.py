@@ -23,3 +23,5 @@ class Format:
     is_binary: bool = False
     may_be_preamble: bool = False
     """Console output can open with this format, as with a JSON config, and only then print its loss."""
+    holds_text: bool = False
+    """It holds text in other formats, and `--format` and `--pattern` apply to that text."""

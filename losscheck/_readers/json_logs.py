@@ -31,9 +31,6 @@ _DOCUMENT = re.compile(
 _COUNTER_KEY = re.compile(r"(?:(epoch|step|iter(?:ation)?)[ _-]?)?(\d+)", re.IGNORECASE)
 _PHASES = ("train", "training", "val", "valid", "validation", "test")
 _SAMPLED_LINES = 50
-_CUT = Note(
-    "damaged", "The file is cut or corrupt. Every whole record before the damage was read.", "warning"
-)
 
 
 def _read_trainer(file: File, options: ReadOptions) -> list[Log]:
@@ -56,7 +53,7 @@ def _read_trainer(file: File, options: ReadOptions) -> list[Log]:
 
 def _damage(stream: json_text.ListStream) -> tuple[Note, ...]:
     message = f"Corrupt records were left out, in {count(stream.corrupt, 'place')}."
-    return (Note("damaged", message, "warning"),) * bool(stream.corrupt) + (_CUT,) * stream.is_cut
+    return (Note("damaged", message, "warning"),) * bool(stream.corrupt) + (json_text.CUT,) * stream.is_cut
 
 
 def _is_json_lines(file: File) -> bool:
@@ -106,8 +103,7 @@ def _read_document(file: File, options: ReadOptions) -> list[Log]:
             records.add(batch)
         logs, notes = records.logs("json"), _damage(stream)
     else:
-        value, whole = json_text.document(file)
-        notes = () if whole else (_CUT,)
+        value, notes = json_text.document(file)
         logs = _export(file, value) or list(_histories(file, value, ()))
         logs = [log for log in logs if "loss" in map(role_of, log.series)] or logs[:1]
     if not logs:

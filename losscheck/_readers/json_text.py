@@ -11,6 +11,7 @@ from typing import Any
 import orjson
 
 from losscheck._core.errors import LogError
+from losscheck._core.model import Note
 from losscheck._readers.records import too_deep
 from losscheck._storage.files import File
 
@@ -19,6 +20,7 @@ MAX_DOCUMENT_CHARS = 256 << 20
 MAX_RECORD_CHARS = 16 << 20
 MAX_CORRUPT_RECORDS = 1000
 """A list with more is no log with a few faults, and is read no further."""
+CUT = Note("damaged", "The file is cut or corrupt. Every whole record before the damage was read.", "warning")
 
 _DECODER = json.JSONDecoder(strict=False, parse_int=float)
 _GAP = re.compile(r"[\s,]*")
@@ -39,21 +41,21 @@ def parse(file: File, text: str) -> Any:
         raise too_deep(file) from None
 
 
-def document(file: File) -> tuple[Any, bool]:
-    """The file's value, and whether it was whole. A damaged file gives what comes before the damage."""
+def document(file: File) -> tuple[Any, tuple[Note, ...]]:
+    """The file's value. A damaged file gives what comes before the damage, and a note."""
     pieces, size = [], 0
     for piece in file.text():
         pieces.append(piece)
         if (size := size + len(piece)) > MAX_DOCUMENT_CHARS:
             raise LogError(
-                file.name, f"its JSON is over {MAX_DOCUMENT_CHARS >> 20} MB; save it as JSON Lines"
+                file.name, f"its JSON is over {MAX_DOCUMENT_CHARS >> 20} MB; split it, or log JSON Lines"
             )
     text = "".join(pieces)
     try:
-        return parse(file, text), True
+        return parse(file, text), ()
     except json.JSONDecodeError as error:
         try:
-            return parse(file, _closed(text[: error.pos])), False
+            return parse(file, _closed(text[: error.pos])), (CUT,)
         except json.JSONDecodeError:
             raise LogError(file.name, f"broken JSON at line {error.lineno}; pass a whole copy") from None
 

@@ -16,6 +16,7 @@ from losscheck._readers.mlflow import MLFLOW, MLFLOW_DB
 from losscheck._readers.notebook import notebook_format
 from losscheck._readers.own_table import OWN_TABLE
 from losscheck._readers.pattern import read_pattern
+from losscheck._readers.sweep_summary import SweepSummaryError
 from losscheck._readers.tables import TABLE
 from losscheck._readers.tensorboard import TENSORBOARD
 from losscheck._readers.wandb import WANDB
@@ -85,6 +86,8 @@ def _read_recognised(file: File, options: ReadOptions) -> list[Log]:
         if any(_has_loss(log, options) for log in logs):
             return logs
         printed = _read_as_console(file, options, format)
+    except SweepSummaryError:
+        raise
     except LogError:
         if not (printed := _read_as_console(file, options, format)):
             raise

@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from losscheck._core.model import BARE_ROWS, Floats, Ints, Mask, Series
+from losscheck._core.model import BARE_ROWS, Floats, Ints, Mask, Note, Series
+from losscheck._core.words import count
 from losscheck._names import LEAST_SURE_STEP, SUMMING_UP, is_validation, role_of, step_doubt, words
 from losscheck._readers.cells import to_number, to_numbers
 from losscheck._readers.counters import best_counter, is_erratic
+from losscheck._readers.sweep_summary import SAMPLED_ROWS
 
 _PHASE = {
     "mode",
@@ -34,6 +36,9 @@ _METRIC = {"metric", "metric name", "tag", "key", "name", "variable"}
 _RUN = {"run", "run id", "run name", "run uuid", "experiment", "trial id", "trial", "fold", "seed"}
 _TIME = {"timestamp", "wall time", "walltime", "time", "unix time", "datetime", "date"}
 MIN_BARE_ROWS = 10
+MIN_NULL_ROWS = 2
+"""One last record with a null loss may only close the log."""
+_NULLS = (None, "null", "None")
 _SAMPLED_CELLS = 100
 _UNIX_SECONDS = (1e9, 1e10)
 """The years 2001 to 2286. A smaller "time" is a duration."""
@@ -74,13 +79,20 @@ class Columns:
     """Collects cells piece by piece, and keeps only their numbers and labels."""
 
     rows_are_lines: bool = False
-    garbled: list[int] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    """Whole once `runs` has begun."""
+    sample: dict[str, Sequence[Any]] = field(default_factory=dict)
+    """The first cells of each column, words included."""
+    _garbled: list[int] = field(default_factory=list)
     """Rows where a loss has digits, yet is no number."""
+    _nulls: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     _numbers: dict[str, list[Column]] = field(default_factory=lambda: defaultdict(list))
     _labels: dict[str, list[Column]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, name: str, rows: Ints, cells: Sequence[Any], decimal_comma: bool = False) -> None:
         plain = " ".join(words(name))
+        if len(self.sample.get(name, ())) < min(len(cells), SAMPLED_ROWS):
+            self.sample[name] = cells[:SAMPLED_ROWS]
         if plain in _PHASE | _METRIC | _RUN:
             labels = [str(cell).strip().removesuffix(".0") for cell in cells]
             self._labels[plain].append(Column(rows, np.array(labels, dtype=object)))
@@ -90,9 +102,13 @@ class Columns:
                 self._numbers[name].append(Column(rows, seconds))
             return
         values, logged = to_numbers(cells, decimal_comma)
-        if len(values) < len(cells) and (role_of(name) == "loss" or plain == "value"):
-            unread = np.flatnonzero(~logged).tolist()
-            self.garbled += [int(rows[at]) for at in unread if cells[at] and re.search(r"\d", str(cells[at]))]
+        is_loss = role_of(name) == "loss" or plain == "value"
+        if len(values) < len(cells) and (is_loss or role_of(name) == "grad_norm"):
+            for at in np.flatnonzero(~logged).tolist():
+                if cells[at] in _NULLS:
+                    self._nulls[name].append(int(rows[at]))
+                elif is_loss and cells[at] and re.search(r"\d", str(cells[at])):
+                    self._garbled.append(int(rows[at]))
         if len(values):
             self._numbers[name].append(Column(rows[logged], values))
 
@@ -115,6 +131,9 @@ class Columns:
 
     def _series(self) -> dict[str, Series]:
         columns = {name: Column.joined(parts) for name, parts in self._numbers.items()}
+        if self._garbled and self.rows_are_lines:
+            self.notes.append(left_out("Cells of the loss that are not just a number", self._garbled))
+        self._explain_nulls(columns)
         step_name = _step_name(columns)
         epoch = next((column for name, column in columns.items() if role_of(name) == "epoch"), None)
         step = columns.pop(step_name) if step_name else None
@@ -144,6 +163,48 @@ class Columns:
             series = [replace(one, order=ranks.at(one.order)[0]) for one in series]
             series = [one.take(np.argsort(one.order, kind="stable")) for one in series]
         return {one.name: one for one in series if len(one)}
+
+    def _explain_nulls(self, columns: dict[str, Column]) -> None:
+        """JSON has no NaN, so verl, orjson and JavaScript write null for it. Others mean "not logged"."""
+        nulls = {name: np.unique(rows) for name, rows in self._nulls.items() if name in columns}
+        for name in [name for name in nulls if role_of(name) == "loss"]:
+            rows = _like_training(nulls[name], columns[name].rows, columns)
+            streaks = np.bincount(
+                np.searchsorted(columns[name].rows, rows), minlength=len(columns[name].rows) + 1
+            )
+            # A loss that is logged only now and then ends in nulls too, but in no more than usual.
+            if streaks[-1] >= MIN_NULL_ROWS and streaks[-1] > 2 * streaks[:-1].max():
+                last = rows[-streaks[-1] :]
+                for each in (name, *(other for other in nulls if role_of(other) == "grad_norm")):
+                    lost = np.setdiff1d(np.intersect1d(last, nulls[each]), columns[each].rows)
+                    columns[each] = Column.joined([columns[each], Column(lost, np.full(len(lost), np.nan))])
+                message = f"{name} is null in the last {len(last):,} records, which was read as NaN."
+                self.notes.append(Note("null_loss", message))
+            elif 0 < 2 * len(rows) < len(columns[name].rows):
+                where = f", from line {rows[0]:,}" if self.rows_are_lines else ""
+                message = f"{name} is null in {count(len(rows), 'record')}{where}. Some loggers write NaN so."
+                self.notes.append(Note("null_loss", message, "warning"))
+
+
+def left_out(what: str, lines: Sequence[int]) -> Note:
+    return Note("damaged", f"{what} were left out: {len(lines):,}, from line {min(lines):,}.", "warning")
+
+
+def _like_training(rows: Ints, loss_rows: Ints, columns: dict[str, Column]) -> Ints:
+    """Those of `rows` in which the training goes on, unlike a row that evaluates or sums up."""
+    is_alike, has_numbers = np.ones(len(rows), dtype=bool), np.zeros(len(rows), dtype=bool)
+    step_name = _step_name(columns)
+    previous = loss_rows[(np.searchsorted(loss_rows, rows) - 1).clip(min=0)]
+    for name, column in columns.items():
+        (cells, is_here), with_loss = column.at(rows), column.at(loss_rows)[1]
+        has_numbers |= is_here
+        if not with_loss.any():
+            is_alike &= ~is_here
+        elif role_of(name) == "learning_rate" and with_loss.all():
+            is_alike &= is_here
+        elif name == step_name:
+            is_alike &= is_here & (cells != column.numbers_at(previous))
+    return rows[is_alike & has_numbers]
 
 
 def _names_runs(name: str, column: Column) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from losscheck._core.options import ReadOptions
 from losscheck._core.words import count
 from losscheck._names import role_of, step_doubt
 from losscheck._readers import json_text
-from losscheck._readers.columns import Columns
+from losscheck._readers.columns import Columns, left_out
 from losscheck._readers.exports import as_export
 from losscheck._readers.format import Format
 from losscheck._readers.messages import mark_of
@@ -34,6 +35,7 @@ _SAMPLED_LINES = 50
 
 
 def _read_trainer(file: File, options: ReadOptions) -> list[Log]:
+    file = json_text.bare(file)
     if not (history := _HISTORY.search(file.head_text)):
         raise NotALogError(file.name, "it has no log_history; leave out --format")
     stream, records = json_text.ListStream(file, history.end()), Records(file)
@@ -48,7 +50,7 @@ def _read_trainer(file: File, options: ReadOptions) -> list[Log]:
     log = records.logs("hf-trainer")[0]
     framework = "trl" if log.facts.framework == "trl" else "transformers"
     facts = Facts(framework, planned_steps=setting("max_steps"), save_steps=setting("save_steps"))
-    return [replace(log, facts=facts, notes=_damage(stream))]
+    return [replace(log, facts=facts, notes=log.notes + _damage(stream))]
 
 
 def _damage(stream: json_text.ListStream) -> tuple[Note, ...]:
@@ -57,7 +59,7 @@ def _damage(stream: json_text.ListStream) -> tuple[Note, ...]:
 
 
 def _is_json_lines(file: File) -> bool:
-    lines = [line.strip() for line in file.head_text.split("\n", _SAMPLED_LINES)[:_SAMPLED_LINES]]
+    lines = [line.strip() for line in json_text.opening(file).split("\n", _SAMPLED_LINES)[:_SAMPLED_LINES]]
     lines = [line for line in lines if line]
     records = sum(bool(re.match(r'\{\s*".*\},?$', line)) for line in lines)
     return len(lines) > 1 and 2 * records >= len(lines) and lines[0][0] != "[" and lines[0] != "{"
@@ -76,9 +78,9 @@ def _read_json_lines(file: File, options: ReadOptions) -> list[Log]:
             elif mark := mark_of(lines[index], number, number):
                 records.marks.append(mark)
         first_line += len(lines)
-    message = f"Cut or corrupt lines were left out: {len(broken):,}, from line {min(broken, default=0):,}."
-    notes = (Note("damaged", message, "warning"),) if broken else ()
-    return [replace(log, notes=notes) for log in records.logs("jsonl")]
+    records.refuse_sweep_summary()
+    notes = (left_out("Cut or corrupt lines", broken),) if broken else ()
+    return [replace(log, notes=log.notes + notes) for log in records.logs("jsonl")]
 
 
 def _parse_lines(file: File, lines: list[str]) -> list[Any]:
@@ -97,10 +99,12 @@ def _parse_lines(file: File, lines: list[str]) -> list[Any]:
 
 
 def _read_document(file: File, options: ReadOptions) -> list[Log]:
+    file = json_text.bare(file)
     if _RECORD_LIST.match(file.head_text) or json_text.opens_with_two_values(file.head_text):
         stream, records = json_text.ListStream(file), Records(file)
         for batch in stream:
             records.add(batch)
+        records.refuse_sweep_summary()
         logs, notes = records.logs("json"), _damage(stream)
     else:
         value, notes = json_text.document(file)
@@ -146,11 +150,15 @@ def _histories(file: File, value: Any, path: tuple[str, ...]) -> Iterator[Log]:
         elif isinstance(item, list) and item and isinstance(item[0], dict):
             records = Records(file)
             records.add(item, prefix=f"{key}/" if role_of(f"{key} loss") == "val_loss" else "")
-            yield from (replace(log, label="/".join((*path, key))) for log in records.logs("json"))
+            with suppress(NotALogError):
+                records.refuse_sweep_summary()
+                yield from (replace(log, label="/".join((*path, key))) for log in records.logs("json"))
         elif isinstance(item, list) and item:
             lists[key] = item
     if lists:
-        yield Log("json", (file.name,), next(_lists(lists).runs())[1], label="/".join(path) or None)
+        columns = _lists(lists)
+        series = next(columns.runs())[1]
+        yield Log("json", (file.name,), series, notes=tuple(columns.notes), label="/".join(path) or None)
 
 
 def _keyed_by_counter(value: dict[str, Any]) -> list[dict[str, Any]]:
@@ -199,7 +207,7 @@ def _lists(lists: dict[str, list[Any]]) -> Columns:
 HF_TRAINER = Format(
     "hf-trainer",
     "trainer_state.json of transformers and TRL, or an output folder with checkpoints",
-    lambda file: file.head_text.lstrip().startswith("{") and bool(_HISTORY.search(file.head_text)),
+    lambda file: json_text.opening(file).lstrip().startswith("{") and bool(_HISTORY.search(file.head_text)),
     _read_trainer,
 )
 JSON_LINES = Format(
@@ -212,7 +220,7 @@ JSON_LINES = Format(
 JSON = Format(
     "json",
     "A list of records, a dictionary of lists, or TensorBoard's JSON export",
-    lambda file: bool(_DOCUMENT.match(file.head_text)),
+    lambda file: bool(_DOCUMENT.match(json_text.opening(file))),
     _read_document,
     variants=("tensorboard-json",),
     may_be_preamble=True,

@@ -20,6 +20,8 @@ MAX_DOCUMENT_CHARS = 256 << 20
 MAX_RECORD_CHARS = 16 << 20
 MAX_CORRUPT_RECORDS = 1000
 """A list with more is no log with a few faults, and is read no further."""
+MAX_PROSE_LINES = 20
+"""Above a Markdown fence. One further down is part of what a program printed."""
 CUT = Note("damaged", "The file is cut or corrupt. Every whole record before the damage was read.", "warning")
 
 _DECODER = json.JSONDecoder(strict=False, parse_int=float)
@@ -30,6 +32,38 @@ _LIST_END = re.compile(r"\}\s*\]")
 _TAIL_CHARS = 8000
 """What follows a list, such as the Trainer's settings, is shorter than this."""
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+(?:"|\Z)|[\[\]{},]', re.DOTALL)
+_COMMENTS = r"(?:[ \t]*+(?:(?:#|//)[^\n]*+|\r)?\n)*+"
+_PREAMBLE = re.compile(rf"(?:(?:[^\n]*+\n){{0,{MAX_PROSE_LINES}}}?[ \t]*```[\w \r]*\n)?{_COMMENTS}")
+_FENCE = re.compile(r"^[ \t]*```", re.MULTILINE)
+
+
+def opening(file: File) -> str:
+    """The start of the file's JSON, which may stand under comment lines or in a Markdown fence."""
+    start = _start(file)
+    return _FENCE.split(file.head_text[start:], maxsplit=1)[0] if start else file.head_text
+
+
+def bare(file: File) -> File:
+    """The file without what surrounds its JSON."""
+    if not (start := _start(file)):
+        return file
+
+    def pieces() -> Iterator[str]:
+        skip = start
+        for block in file.blocks():
+            inside, *after = _FENCE.split(block[skip:], maxsplit=1)
+            yield inside
+            if after:
+                return
+            skip = max(0, skip - len(block))
+
+    return File.of(file.name, "".join(pieces()).encode())
+
+
+def _start(file: File) -> int:
+    head = file.head_text
+    found = None if head.startswith(("{", "[")) else _PREAMBLE.match(head)
+    return found.end() if found and found[0].strip() else 0
 
 
 def parse(file: File, text: str) -> Any:

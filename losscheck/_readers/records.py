@@ -15,6 +15,7 @@ from losscheck._names import role_of, words
 from losscheck._readers.columns import Columns
 from losscheck._readers.frameworks import facts_from_keys
 from losscheck._readers.messages import mark_of
+from losscheck._readers.sweep_summary import refuse_sweep_summary
 from losscheck._storage.files import File
 
 Record = dict[str, Any]
@@ -57,10 +58,13 @@ class Records:
     def logs(self, format_name: str) -> list[Log]:
         marks = tuple(sorted(self.marks, key=lambda mark: mark.order))
         facts = facts_from_keys(self._keys)
+        runs, notes = list(self._columns.runs()), tuple(self._columns.notes)
         return [
-            Log(format_name, (self.file.name,), series, marks, facts=facts, label=label)
-            for label, series in self._columns.runs()
+            Log(format_name, (self.file.name,), series, marks, notes, facts, label) for label, series in runs
         ]
+
+    def refuse_sweep_summary(self) -> None:
+        refuse_sweep_summary(self.file.name, self._columns.sample)
 
     def _add_marks(self, cells: Sequence[Any], rows: Ints) -> None:
         marked = {cell for cell in {cell for cell in cells if isinstance(cell, str)} if mark_of(cell, 0)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
@@ -14,17 +15,25 @@ import numpy as np
 from losscheck._core.errors import LogError, NotALogError
 from losscheck._core.model import Ints, Log, Note
 from losscheck._core.options import ReadOptions
-from losscheck._names import role_of, words
+from losscheck._names import role_of, step_doubt, words
 from losscheck._readers.cells import COMPARED_CELLS, cut_note, decimal_marks, is_cut, to_number
-from losscheck._readers.columns import Columns
+from losscheck._readers.columns import Columns, left_out
 from losscheck._readers.exports import as_export, wandb_runs
 from losscheck._readers.format import Format
 from losscheck._readers.frameworks import facts_from_keys
 from losscheck._readers.headers import ON_CONSOLE, SAMPLED_ROWS, Header, cells_of, find_header, lines_of
 from losscheck._readers.messages import mark_of
+from losscheck._readers.sweep_summary import refuse_sweep_summary
 from losscheck._storage.files import File
 
+MAX_CELL_CHARS = 128 << 10
+"""That of the `csv` module."""
+MIN_WIDENED_ROWS = 3
+"""Fewer rows with extra cells are writes that ran together, not a column that was added."""
+CARRY_ON_FACTOR = 10
+"""A named column that moves by more than this where rows widen now holds another metric."""
 _BATCH_CELLS = 200_000
+_HEADER_WORDS = ("loss", "cost", "step", "epoch", "iter")
 _SUMMARY_ROW = re.compile(r'"?(?:total|sum|mean|average|min|max)"?[,;\t][^a-df-z]*$', re.IGNORECASE)
 """A row that someone added below the log, in a spreadsheet."""
 _SUMMARY_LINES = 5
@@ -71,7 +80,10 @@ class Body:
                 start, end = end + 1, first - 1 + reader.line_num
                 yield end, cells
         except csv.Error as error:
-            raise LogError(self._file.name, f"line {end + 1}: {error}; {_CLOSE_IT}") from None
+            cause = (
+                f"a cell is longer than {MAX_CELL_CHARS >> 10} KB" if "field limit" in str(error) else error
+            )
+            raise LogError(self._file.name, f"line {end + 1}: {cause}; {_CLOSE_IT}") from None
         if end > start + 1 and cells[-1].count(delimiter) >= end - start:
             raise LogError(self._file.name, f"line {start}: a quote swallows the later rows; {_CLOSE_IT}")
 
@@ -112,13 +124,20 @@ class _Table:
         self._columns = Columns(rows_are_lines=True)
         above = lines_of(file.head_text)[: max(0, header.line - 1)] if header.line > 1 else []
         self._marks = [mark for line, text in enumerate(above, 1) if (mark := mark_of(text, line, line))]
+        self._names = header.names
+        """Of the latest header."""
+        self._last_row: Sequence[str] = ()
+        self._widened_at: dict[int, int] = {}
+        """For each width above the header's that is read, its first line."""
         self._too_wide: list[int] = []
         self._decimal_commas: dict[str, bool] = {}
 
     def add_plain(self, first: int, lines: list[str]) -> bool:
         """Take lines that all have the header's width and no quote, at speed. Returns whether they do."""
-        delimiter, width = self._header.delimiter, len(self._header.names)
+        delimiter, width = self._header.delimiter, len(self._names)
         if delimiter in ON_CONSOLE or '"' in (text := delimiter.join(lines)):
+            return False
+        if _may_hold_header(text) or max(map(len, lines), default=0) > MAX_CELL_CHARS:
             return False
         if set(map(methodcaller("count", delimiter), lines)) != {width - 1}:
             return False
@@ -127,7 +146,15 @@ class _Table:
         return True
 
     def add(self, batch: list[Row]) -> None:
-        width = len(self._header.names)
+        start = 0
+        for at, (_, cells) in enumerate(batch if self._header.delimiter not in ON_CONSOLE else ()):
+            if _may_hold_header(" ".join(cells)) and (names := _new_header(self._names, cells)):
+                self._add_rows(batch[start:at])
+                self._names, self._last_row, self._widened_at, start = names, (), {}, at + 1
+        self._add_rows(batch[start:])
+
+    def _add_rows(self, batch: list[Row]) -> None:
+        width = len(self._names)
         if self._header.delimiter in ON_CONSOLE or any(len(cells) != width for _, cells in batch):
             batch = self._fitting_rows(batch)
         if batch:
@@ -137,17 +164,20 @@ class _Table:
     def _add_columns(self, lines: Ints, columns: Sequence[Sequence[str]]) -> None:
         # Of two columns with one name, the first stands.
         named: dict[str, Sequence[str]] = {}
-        for name, cells in zip(self._header.names, columns, strict=True):
+        for name, cells in zip(self._names, columns, strict=True):
             named.setdefault(name, cells)
         named.pop("", None)
-        self._decimal_commas = self._decimal_commas or self._find_decimal_commas(named)
+        self._last_row = [cells[-1] for cells in columns]
+        if named.keys() - self._decimal_commas:
+            self._decimal_commas = self._find_decimal_commas(named) | self._decimal_commas
         for name, cells in named.items():
             self._columns.add(name, lines, cells, self._decimal_commas[name])
 
     def _fitting_rows(self, batch: list[Row]) -> list[Row]:
         """The rows that fit the header. Other lines are searched for messages."""
-        width, on_console = len(self._header.names), self._header.delimiter in ON_CONSOLE
+        width, on_console = len(self._names), self._header.delimiter in ON_CONSOLE
         rows: list[Row] = []
+        widths = Counter(len(cells) for _, cells in batch)
         for line, cells in batch:
             numeric = any(to_number(cell) is not None for cell in cells[: 1 if on_console else None])
             if not numeric or (on_console and len(cells) != width):
@@ -155,8 +185,13 @@ class _Table:
                     self._marks.append(mark)
             elif on_console and rows and "/" in cells[0] and rows[-1][1][0] == cells[0]:
                 rows[-1] = (line, cells)  # a progress bar, drawn again
-            elif any(cells[width:]):
-                self._too_wide.append(line)
+            elif any(cells[width:]) and len(cells) not in self._widened_at:
+                before = rows[-1][1] if rows else self._last_row
+                if widths.pop(len(cells), 0) >= MIN_WIDENED_ROWS and _carries_on(self._names, before, cells):
+                    self._widened_at[len(cells)] = line
+                    rows.append((line, cells[:width]))
+                else:
+                    self._too_wide.append(line)
             else:
                 rows.append((line, (cells + [""] * width)[:width]))
         return rows
@@ -167,6 +202,9 @@ class _Table:
         marks = {name: decimal_marks(sample) for name, sample in samples.items()}
         known = [name for name in columns if role_of(name) or words(name) == ("value",)] or list(columns)
         usual = set[str]().union(*(marks[name] for name in known))
+        if not usual and self._header.delimiter == ";":
+            metrics = (name for name in known if role_of(name) != "epoch")
+            usual = _marks_beside_semicolons([cell.strip() for name in metrics for cell in samples[name]])
         for name in known:
             doubtful = next((cell for cell in samples[name] if re.fullmatch(r" *-?\d+,\d+ *", cell)), None)
             if doubtful and len(marks[name] or usual) != 1:
@@ -178,6 +216,7 @@ class _Table:
 
     def logs(self) -> list[Log]:
         file, names = self._file, self._header.names
+        refuse_sweep_summary(file.name, self._columns.sample)
         runs = list(self._columns.runs())
         if self._too_wide and not runs[0][1]:
             reason = f"line {self._too_wide[0]} has more cells than the header; quote cells with a delimiter"
@@ -189,17 +228,56 @@ class _Table:
         if exported := wandb_runs(runs[0][1]):
             return [Log("wandb-csv", (file.name,), series, label=run) for run, series in exported.items()]
         log = Log("csv", (file.name,), {}, tuple(self._marks), facts=facts_from_keys(names))
-        faults = {
-            "Rows with more cells than the header": self._too_wide,
-            "Cells of the loss that are not just a number": self._columns.garbled,
-        }
-        notes = (
-            Note("damaged", f"{fault} were left out: {len(lines):,}, from line {lines[0]:,}.", "warning")
-            for fault, lines in faults.items()
-            if lines
-        )
+        notes = self._columns.notes
+        if self._too_wide:
+            notes.append(left_out("Rows with more cells than the header", self._too_wide))
+        if self._widened_at:
+            message = f"From line {min(self._widened_at.values()):,}, rows end in cells that have no name."
+            notes.append(Note("unnamed_column", f"{message} Those were not read: add them to the header."))
         log = replace(log, notes=tuple(notes))
         return [replace(log, series=series, label=label) for label, series in runs]
+
+
+def _may_hold_header(text: str) -> bool:
+    return any(map(text.lower().__contains__, _HEADER_WORDS))
+
+
+def _new_header(old: tuple[str, ...], cells: list[str]) -> tuple[str, ...]:
+    """The names of a row that heads the rows below it. A loss or step that was renamed keeps its old name."""
+
+    def part(name: str) -> str | None:
+        return "step" if step_doubt(name) is not None else role_of(name)
+
+    names = tuple(cell.strip(" \ufeff#") for cell in cells)
+    if any(to_number(name, "," in name) is not None for name in names):
+        return ()
+    parts = set(map(part, names))
+    shares_most = 2 * len(set(filter(None, names)) & set(old)) > len(old)
+    if not shares_most and not ("loss" in parts and parts & {"step", "epoch"}):
+        return ()
+    gone = {part(name): name for name in old if name not in names and part(name)}
+    added = Counter(part(name) for name in names if name not in old)
+    return tuple(
+        gone.get(part(name), name) if name not in old and added[part(name)] == 1 else name for name in names
+    )
+
+
+def _carries_on(names: Sequence[str], before: Sequence[str], cells: Sequence[str]) -> bool:
+    """Whether a wider row has its new cells at the end, to judge by the metrics of the row before."""
+    pairs = [
+        (to_number(old, "," in old), to_number(new, "," in new))
+        for name, old, new in zip(names, before, cells, strict=False)
+        if role_of(name) not in (None, "epoch")
+    ]
+    sizes = [sorted((abs(old), abs(new))) for old, new in pairs if old and new]
+    return bool(sizes) and all(high <= CARRY_ON_FACTOR * low for low, high in sizes)
+
+
+def _marks_beside_semicolons(cells: list[str]) -> set[str]:
+    """Semicolons divide cells where the comma is decimal, so "2,986" is under three, unless "986" follows."""
+    if any(re.fullmatch(r"-?\d{3}", cell) for cell in cells):
+        return set()
+    return {mark for mark in ",." if any(mark in cell for cell in cells)}
 
 
 TABLE = Format(

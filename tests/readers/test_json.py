@@ -1,6 +1,7 @@
 import json
 import math
 
+import numpy as np
 import pytest
 
 from losscheck._core.errors import LogError
@@ -113,5 +114,52 @@ def test_deep_nesting_is_refused(depth, wrap):
 
 def test_a_huge_document_is_refused(monkeypatch):
     monkeypatch.setattr(json_text, "MAX_DOCUMENT_CHARS", 1 << 20)
-    with pytest.raises(LogError, match="over 1 MB; save it as JSON Lines"):
+    with pytest.raises(LogError, match="over 1 MB; split it, or log JSON Lines"):
         runs_of(json.dumps({"loss": [0.5] * 300_000}))
+
+
+@pytest.mark.parametrize("write", WRITERS)
+@pytest.mark.parametrize(
+    "around",
+    [
+        "# run 7\n{}",
+        "// a\r\n\r\n// b\r\n{}",
+        "```json\n{}\n```\n",
+        "# Results\n\nSee:\n\n```\n{}\n```\nThat is all.\n",
+    ],
+)
+def test_json_under_a_comment_or_in_a_fence(write, around):
+    bare, run = run_of(write(history(6))), run_of(around.format(write(history(6))))
+    assert (run.format, points(run), codes(run)) == (bare.format, points(bare), [])
+
+
+def with_nulls(losses, **on_null):
+    """A record for each loss. One that is None has `on_null` too."""
+    rows = [
+        {"step": step, "loss": loss, "grad_norm": loss, "lr": 0.1} | (on_null if loss is None else {})
+        for step, loss in enumerate(losses, 1)
+    ]
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def test_a_loss_that_turns_null_for_good_is_nan():
+    run = run_of(with_nulls([3.0, 2.5, 2.0, None, None]))
+    for series in (run.loss, run.get("grad_norm")):
+        assert series.step[np.isnan(series.value)].tolist() == [4, 5]
+
+
+@pytest.mark.parametrize(
+    ("text", "notes"),
+    [
+        (with_nulls([3.0, 2.5, 2.0, None, None], lr=None), []),
+        (with_nulls([3.0, 2.5, 2.0, None, None], eval_loss=2.2), []),
+        (with_nulls([3.0, 2.5, 2.0, None, None], step=3), []),
+        (with_nulls([3.0, None, None, 2.5, None, None, 2.0, None, None]), []),
+        (with_nulls([3.0, 2.5, None, 2.0]), ["null_loss"]),
+        (with_nulls([3.0, 2.5, 2.0, None]), ["null_loss"]),
+    ],
+    ids=["closing", "evaluating", "same step", "sparse", "passing", "last"],
+)
+def test_any_other_null_was_not_logged(text, notes):
+    run = run_of(text)
+    assert (run.loss.value.tolist(), codes(run)) == ([3.0, 2.5, 2.0], notes)

@@ -84,13 +84,73 @@ def test_a_damaged_cell_is_left_out_with_a_note(end):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ("step;loss\n1;1,234\n2;1,125\n", "decimal comma or a thousands mark"),
+        ("step\tloss\n1\t1,234\n2\t1,125\n", "decimal comma or a thousands mark"),
+        ("step;loss\n1;1,234\n2;987\n", "decimal comma or a thousands mark"),
+        ("step,loss,note\n1,2.5,a\n2,2.4," + "x" * 140_000 + "\n", "line 3: a cell is longer than 128 KB"),
         ('step,loss,note\n1,2.5,a\n2,2.4,"b\n3,2.3,c\n4,2.2,d\n', "line 3: a quote swallows"),
-        ('step,loss\n1,2.5\n2,"' + "x" * 200_000, "line 3: field larger"),
+        ('step,loss\n1,2.5\n2,"' + "x" * 200_000, "line 3: a cell is longer"),
         ("step,acc,f1\n1,0.5,0.5\n2,0.6,0.6\n", "no training loss among acc, f1"),
     ],
-    ids=["comma", "quote", "cell", "no loss"],
+    ids=["comma", "thousands", "plain cell", "quote", "cell", "no loss"],
 )
 def test_an_unclear_table_is_refused(text, reason):
     with pytest.raises(LogError, match=reason):
         runs_of(text)
+
+
+def test_a_comma_between_semicolons_is_decimal():
+    assert points(run_of("step;loss\n10;2,986\n20;2\n30;1,750\n")) == [(10, 2.986), (20, 2), (30, 1.75)]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "step,loss,lr\n20,2.25,0.1\n30,1.75,0.1\n",
+        "step,lr,loss\n20,0.1,2.25\n30,0.1,1.75\n",
+        "\nresumed\nstep,acc,loss,lr\n20,90,2.25,0.1\nloss,step\n1.75,30\n",
+        '"LR","Iteration","Train Loss"\n0.1,20,2.25\n0.1,30,1.75\n',
+        "20,2.25,0.1\nStep skipped,loss too high\n30,1.75,0.1\n",
+    ],
+)
+def test_a_new_header_names_the_rows_below_it(rest, delimiter):
+    run = run_of(f"step,loss,lr\n10,2.5,0.1\n{rest}".replace(",", delimiter))
+    assert (points(run), codes(run)) == (POINTS, [])
+
+
+def test_a_column_added_with_no_new_header():
+    at_the_end = run_of(FIXED + "".join(f"{step},2.25,0.001\n" for step in (4, 5, 6)))
+    assert (points(at_the_end)[3:], codes(at_the_end)) == (
+        [(4, 2.25), (5, 2.25), (6, 2.25)],
+        ["unnamed_column"],
+    )
+    before_the_loss = run_of(FIXED + "".join(f"{step},0.001,2.25\n" for step in (4, 5, 6)))
+    assert (len(before_the_loss.loss), codes(before_the_loss)) == (3, ["damaged"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "run,step,loss\na,100,2.5\nb,200,9.5\nc,300,2.1\n",
+        "Name,_step,train/loss\ncalm-1,500,2.5\nwise-2,500,9.5\nbold-3,500,2.1\n",
+        "lr,loss\n1e-4,2.5\n3e-4,2.2\n1e-3,9.5\n",
+        "lr,batch_size,epoch,loss\n0.1,16,9,2.5\n0.1,32,7,2.2\n0.2,16,8,9.5\n",
+        "number,params_dropout,loss\n0,0.12,2.5\n1,0.31,2.2\n2,0.25,9.5\n",
+        '[{"model": "a", "loss": 2.5}, {"model": "b", "loss": 9.5}, {"model": "c", "loss": 2.1}]',
+        '{"seed": 1, "loss": 2.5}\n{"seed": 2, "loss": 9.5}\n{"seed": 3, "loss": 2.1}\n',
+    ],
+)
+def test_a_summary_of_a_sweep_is_no_curve(text):
+    with pytest.raises(LogError, match="one row a run"):
+        runs_of(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "step,lr,batch_size,loss\n1,1e-6,16,2.5\n2,2e-6,32,2.25\n3,3e-6,64,1.75\n",
+        "model,lr,loss\na,0.10,2.5\na,0.09,2.25\na,0.08,1.75\n",
+    ],
+)
+def test_settings_in_a_log_make_no_summary(text):
+    assert run_of(text).loss.value.tolist() == [2.5, 2.25, 1.75]

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from losscheck._core.model import Log, Note, Series
 from losscheck._storage.files import File
+from losscheck._storage.packing import PACKED_SUFFIX
 
 TENSORBOARD_SAMPLE = 1000
 """TensorBoard keeps this many points of a scalar, unless it is told otherwise."""
@@ -16,7 +17,9 @@ TENSORBOARD_SAMPLE = 1000
 
 def as_export(file: File, format_name: str, series: Mapping[str, Series]) -> Log:
     """A TensorBoard export names its tag only in the name of the file."""
-    stem = re.sub(r"(\.(csv|json|txt|gz|zst))+$", "", re.split(r"[/\\]", file.name)[-1], flags=re.IGNORECASE)
+    stem = re.sub(
+        rf"(\.(csv|json|txt)|{PACKED_SUFFIX})+$", "", re.split(r"[/\\]", file.name)[-1], flags=re.IGNORECASE
+    )
     tag = re.split(r"[-_,]tag[-_]", stem)[-1]
     named = {tag: replace(next(iter(series.values())), name=tag)} if series else {}
     notes: tuple[Note, ...] = ()

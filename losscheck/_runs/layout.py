@@ -6,20 +6,21 @@ import posixpath
 import re
 from collections.abc import Collection
 
+from losscheck._storage.packing import PACKED_SUFFIX
 from losscheck._storage.sources import Source
 
 STATE = "trainer_state.json"
 
-_PACKED = r"(\.gz|\.zst)?"
+_PACKED = f"({PACKED_SUFFIX})?"
 _NEVER_A_LOG = re.compile(
     rf"""(?ix)
     \..* | .*~
     | (?!.*tfevents) .*\.(
         pt|pth|bin|ckpt|safetensors|distcp|h5|hdf5|keras|onnx|gguf|pb|pbtxt|tflite|msgpack|weights|caffemodel
         |solverstate|pdparams|nemo|model|index|meta|data-\d+-of-\d+|pkl|pickle|joblib
-        |npy|npz|arrow|parquet|feather|tfrecords?|mdb|idx|mat|xlsx?|tar|tgz|zip|7z|bz2|xz|whl
+        |npy|npz|arrow|parquet|feather|tfrecords?|mdb|idx|mat|xlsx?|tar|tgz|7z|whl
         |png|jpe?g|gif|bmp|tiff?|webp|svg|pdf|dcm|nii|wav|mp3|flac|ogg|mp4|avi|mov|mkv
-        |py|pyc|pyi|ipynb|sh|bash|bat|ps1|slurm|sbatch|c|cc|cpp|cu|h|hpp|o|a|so|dll|exe|rs|go|java|js|ts|lua
+        |py|pyc|pyi|sh|bash|bat|ps1|slurm|sbatch|c|cc|cpp|cu|h|hpp|o|a|so|dll|exe|rs|go|java|js|ts|lua
         |md|rst|tex|html?|css|xml|ya?ml|toml|ini|cfg|prototxt|jinja|j2|lock|patch|diff|db-wal|db-shm
     ){_PACKED}
     | ((.*_)?config|tokenizer|vocab|special_tokens_map|added_tokens|.*\.index

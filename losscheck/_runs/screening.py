@@ -9,9 +9,10 @@ from losscheck._core.options import ReadOptions
 from losscheck._runs import layout
 from losscheck._storage.files import File
 from losscheck._storage.own_output import is_own_output
+from losscheck._storage.packing import PACKED_SUFFIX
 from losscheck._storage.sources import Source
 
-_RECORDS = re.compile(r"(?i).*\.(jsonl?|ndjson)(\.gz|\.zst)?")
+_RECORDS = re.compile(rf"(?i).*\.(jsonl?|ndjson)({PACKED_SUFFIX})?")
 _LOSS_KEY = re.compile(r"""(?i)(loss|cost|kl|nll)[^"'\n]{0,60}["']\s*:\s*[-"'\[{\dNI]""")
 _LOSS_COLUMN = re.compile(r"(?i)(loss|cost|kl|nll)[^\s,;]{0,60}( \S+){0,3} *([,;\t\"]|\r?$)|Wall time", re.M)
 HEADER_LINES = 200

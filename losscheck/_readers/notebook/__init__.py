@@ -10,16 +10,18 @@ from itertools import zip_longest
 
 import numpy as np
 
-from losscheck._core.errors import NotALogError
+from losscheck._core.errors import LogError, NotALogError
 from losscheck._core.model import Facts, Log, Mark, Note
 from losscheck._core.options import ReadOptions
+from losscheck._endings import in_context
+from losscheck._endings.quoting import shortened
 from losscheck._names import may_stand_in, role_of, words
 from losscheck._readers import json_text
 from losscheck._readers.columns import Columns
 from losscheck._readers.console.escapes import without_escapes
 from losscheck._readers.format import Format
 from losscheck._readers.frameworks import facts_from_text
-from losscheck._readers.messages import MAX_QUOTED_CHARS, mark_of
+from losscheck._readers.messages import mark_of
 from losscheck._readers.notebook.html_tables import ProgressTable
 from losscheck._readers.notebook.outputs import CellOutput, cell_outputs
 from losscheck._storage.files import File
@@ -62,18 +64,26 @@ def _read(read_text: Reader, file: File, options: ReadOptions) -> list[Log]:
     inner = replace(options, format=None) if (options.format or "").lower() == "notebook" else options
     trainings: list[Log] = []
     others: list[Log] = []
+    deaths: list[str] = []
     for cell in cell_outputs(notebook):
         text = "\n".join(cell.texts)
         tabled = [] if options.pattern else [log for log in _table_logs(file, cell) if log.series]
         logs = tabled or printed(text) or printed(cell.bars)
         if logs:
             logs[-1] = _with_ending(logs[-1], cell)
+        elif cell.tables and cell.error:
+            deaths.append(
+                f"training in cell {cell.number} ended before its first loss: {shortened(cell.error)}"
+            )
         for log in logs:
             is_training = bool(tabled) or _is_training(log, options)
             (trainings if is_training else others).append(_of_cell(log, cell, notes + _lost_output(text)))
-    if not trainings + others:
-        raise NotALogError(file.name, "no cell's output holds a loss; run the notebook, and save it")
-    return trainings or others
+    if logs := trainings or others:
+        unread = tuple(Note("unread_training", f"The {death}", "warning") for death in deaths)
+        return [*logs[:-1], replace(logs[-1], notes=logs[-1].notes + unread)]
+    if deaths:
+        raise LogError(file.name, f"the {deaths[-1]}")
+    raise NotALogError(file.name, "no cell's output holds a loss; run the notebook, and save it")
 
 
 def _loss_points(log: Log, options: ReadOptions) -> int:
@@ -127,8 +137,13 @@ def _progress(table: ProgressTable, facts: Facts) -> tuple[Facts, list[Mark]]:
 
 
 def _marks(text: str, order: int) -> list[Mark]:
-    lines = dict.fromkeys(without_escapes(text).splitlines())
-    return [mark for line in lines if (mark := mark_of(line, order))]
+    lines = without_escapes(text).splitlines()
+
+    def nearby(at: int, offset: int) -> str | None:
+        return lines[at + offset] if 0 <= at + offset < len(lines) else None
+
+    marks = ((mark_of(line, order), at) for at, line in enumerate(lines))
+    return [kept for mark, at in marks if mark and (kept := in_context(mark, partial(nearby, at)))]
 
 
 def _with_ending(log: Log, cell: CellOutput) -> Log:
@@ -138,7 +153,7 @@ def _with_ending(log: Log, cell: CellOutput) -> Log:
     if cell.error:
         said = mark_of(cell.error, end)
         is_ending = said and said.kind in ("fatal", "error", "stop")
-        mark = said if said and is_ending else Mark("error", end, "exception", cell.error[:MAX_QUOTED_CHARS])
+        mark = said if said and is_ending else Mark("error", end, "exception", shortened(cell.error))
     elif cell.has_result and not any(mark.kind in ("fatal", "error", "stop") for mark in log.marks):
         mark = Mark("finish", end, "summary")
     else:

@@ -3,6 +3,7 @@
 Usage: python -m benchmarks.inputs NAME SCALE PATH
 """
 
+import json
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from scripts.samples import console, trainer, wire
+from scripts.samples import console, wire
 from scripts.samples.clock import START
 from scripts.samples.language_model import Recipe, Step
 from scripts.samples.optimizers import Array
@@ -83,7 +84,19 @@ def _megatron(folder: Path, scale: float) -> None:
 
 def _trainer(folder: Path, scale: float, rows: int = 300_000, seed: int = 0) -> None:
     folder.mkdir(exist_ok=True)
-    (folder / "trainer_state.json").write_text(trainer.state(*_steps(int(rows * scale), seed), every=1))
+    recipe, steps = _steps(int(rows * scale), seed)
+    history = [
+        {
+            "epoch": step.epoch,
+            "grad_norm": float(f"{step.grad_norm:.4g}"),
+            "learning_rate": float(f"{step.rate:.4g}"),
+            "loss": round(step.loss, 4),
+            "step": step.step,
+        }
+        for step in steps
+    ]
+    state = {"global_step": recipe.steps, "log_history": history, "max_steps": recipe.steps}
+    (folder / "trainer_state.json").write_text(json.dumps(state, indent=2))
 
 
 def _fleet(folder: Path, scale: float) -> None:

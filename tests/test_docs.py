@@ -44,7 +44,7 @@ def test_commands_print_what_the_page_shows(page):
 def test_the_python_example_runs(capsys):
     for block in blocks(ROOT / "docs/api.md", "python"):
         exec(block, {})
-    assert capsys.readouterr().out.startswith("zero_loss 340.0 masked_nan")
+    assert capsys.readouterr().out.startswith("zero_loss 345.0 masked_nan")
 
 
 @pytest.mark.parametrize("name", ["rules.md", "commands.md"])

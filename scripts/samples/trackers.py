@@ -101,16 +101,6 @@ def mlflow_database(runs: Runs) -> bytes:
         return database.serialize()
 
 
-def lightning_csv(steps: list[Step]) -> Iterator[str]:
-    yield "epoch,lr-Adam,step,train_loss,val_loss"
-    for step in steps:
-        epoch, done = int(step.epoch - 1e-9), step.step - 1
-        yield f",{step.rate:.5g},{done},,"
-        yield f"{epoch},,{done},{step.loss:.5g},"
-        if step.val_loss is not None:
-            yield f"{epoch},,{done},,{step.val_loss:.5g}"
-
-
 def json_lines(steps: list[Step]) -> list[str]:
     return [json.dumps({"step": step.step, **_metrics(step)}) for step in steps]
 

@@ -23,7 +23,7 @@ def sample_runs():
 @cache
 def sampled_formats():
     files = [File.local(str(path)) for path in SAMPLES.rglob("*") if path.is_file() and path.suffix != ".md"]
-    logs = [file for file in files if not file.name.endswith(".yaml")]
+    logs = [file for file in files if not file.name.endswith((".yaml", ".bin", ".pt", ".safetensors"))]
     return {next(format.name for format in FORMATS if format.recognises(file)) for file in logs}
 
 

@@ -10,8 +10,11 @@ from losscheck._core.model import Run
 from losscheck._core.results import Event, Report, Verdict
 from losscheck._core.settings import Settings
 from losscheck._diagnose import diagnose
+from losscheck._endings import find_ending
 from losscheck._guards import guard_line
 from losscheck._notes import find_notes
+from losscheck._notes.ending import ending_notes
+from losscheck._notes.schedule import schedule_notes
 from losscheck._rules import detect
 from losscheck._rules.context import Context
 
@@ -27,7 +30,9 @@ def analyze(run: Run, settings: Settings) -> Report:
         notes = find_notes(context, events)
         events, warnings = diagnose(run, events, settings)
         guard = guard_line(run, events)
-    return Report(run, _verdict(run, events), tuple(events), (*run.notes, *warnings, *notes), guard)
+        ending = find_ending(run)
+        warnings += [*ending_notes(run, ending, events), *schedule_notes(run)]
+    return Report(run, _verdict(run, events), tuple(events), (*run.notes, *warnings, *notes), guard, ending)
 
 
 def _verdict(run: Run, events: Sequence[Event]) -> Verdict:

@@ -2,13 +2,14 @@
 
 from losscheck._endings.beside import with_last_words
 from losscheck._endings.context import in_context
-from losscheck._endings.judge import find_ending
+from losscheck._endings.judge import failure_after_finish, find_ending
 from losscheck._endings.tail import fatal_marks
 from losscheck._endings.wording import REASON_WORDS, describe, how_it_died
 
 __all__ = [
     "REASON_WORDS",
     "describe",
+    "failure_after_finish",
     "fatal_marks",
     "find_ending",
     "how_it_died",

@@ -46,6 +46,15 @@ def find_ending(run: Run) -> Ending:
     return replace(ending, state="incomplete") if progress.is_short else ending
 
 
+def failure_after_finish(run: Run) -> Mark | None:
+    """For a run that finished: the error that ended its job all the same, as in a last evaluation or save."""
+    said = last_words(run)
+    root = root_of(said)
+    if root is None or root.kind == "stop":
+        return None
+    return None if any(mark.kind == "finish" and mark.order > root.order for mark in said) else root
+
+
 def with_root(ending: Ending, root: Mark, said: Sequence[Mark]) -> Ending:
     phrase = phrase_of(root)
     reason = phrase.reason

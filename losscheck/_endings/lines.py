@@ -91,7 +91,7 @@ def match_line(text: str, lower: str) -> PhraseMatch | None:
 
 def _traceback_header(text: str) -> PhraseMatch | None:
     """All that is known of a traceback that is cut off, or that ends in an exception with an odd name."""
-    return PhraseMatch(phrases()["relayed"], text.find(TRACEBACK), False) if TRACEBACK in text else None
+    return PhraseMatch(phrases()["traceback"], text.find(TRACEBACK), False) if TRACEBACK in text else None
 
 
 def exception_start(text: str) -> int | None:

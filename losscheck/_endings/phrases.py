@@ -13,7 +13,7 @@ from typing import Literal
 from losscheck._core.model import Mark, MarkKind
 from losscheck._core.results import Reason
 
-PhraseRole = Literal["cause", "verdict", "symptom", "limit", "signal", "request", "peer", "echo"]
+PhraseRole = Literal["cause", "verdict", "symptom", "limit", "signal", "request", "peer", "echo", "trace"]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ MAX_QUOTED_CHARS = 240
 MAX_LEAD_CHARS = 80
 """Quoted before a phrase, where its sentence starts earlier."""
 
+_END_OF_PREFIX = re.compile(r":(?!\d)|\]| - |\|")
 SAMPLE_LABEL = (
     r"(?<![\w/.-])(?:samples?|prompts?|generat(?:ed|ions?)|completions?|responses?|answers?|questions?|outputs?"
     r"|inputs?|predictions?|pred|references?|targets?|decoded|assistant|user|human|instruction|query|text"
@@ -35,9 +36,8 @@ def shortened(text: str) -> str:
 
 def sentence_at(text: str, at: int) -> str:
     """From the start of the sentence that holds this offset, without the logger's prefix."""
-    start = max(text.rfind(sign, 0, at + 1) + len(sign) for sign in (":", "]", " - ", "|"))
-    start = start if 2 < start <= at else 0
-    return shortened(text[at if at - start > MAX_LEAD_CHARS else start :])
+    ends = [found.end() for found in _END_OF_PREFIX.finditer(text, max(0, at - MAX_LEAD_CHARS), at + 1)]
+    return shortened(text[ends[-1] if ends else 0 if at <= MAX_LEAD_CHARS else at :])
 
 
 def is_quoted(text: str, start: int) -> bool:

@@ -18,6 +18,7 @@ _BEST_FIRST: tuple[PhraseRole, ...] = (
     "request",  # Ctrl-C, scancel, SIGTERM
     "peer",  # a connection broke
     "echo",  # the launcher saw a process die
+    "trace",  # a traceback whose last line is missing
 )
 
 
@@ -44,5 +45,5 @@ def _without_teardown(marks: Sequence[Mark]) -> list[Mark]:
         if role in ("verdict", "limit") or not (is_stopping or (has_died and role == "request")):
             kept.append(mark)
             is_stopping |= mark.kind == "stop"
-            has_died |= mark.kind != "stop" and role != "peer"
+            has_died |= mark.kind != "stop" and role not in ("peer", "trace")
     return kept

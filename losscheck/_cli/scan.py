@@ -93,5 +93,5 @@ def scan(
         from losscheck._reports.html.scan import scan_html
 
         with writing_text(html, inputs) as stream:
-            stream.write(scan_html(shown))
+            stream.write(scan_html(shown, left_out=len(whole.runs) - len(shown.runs)))
     raise SystemExit(exit_status((run.verdict for run in whole.runs), whole.skipped, fail_on))

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
 from losscheck._core.model import Floats, Note, Run, StepKind
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Verdict = Literal["inconclusive", "healthy", "unstable", "failed"]
 EventKind = Literal[
@@ -111,6 +115,17 @@ class Report:
     """For a broken run, one sentence on whether the fitting in-training guard would have fired."""
     ending: Ending = Ending()
 
+    def to_dict(self) -> dict[str, Any]:
+        """The run's entry in the output of `analyze --json`."""
+        from losscheck._reports.data.json_report import report_dict
+
+        return report_dict(self)
+
+    def _repr_html_(self) -> str:
+        from losscheck._reports.html.notebook import report_fragment
+
+        return report_fragment(self)
+
     def __repr__(self) -> str:
         listed = [f"{event.kind} at {event.start_step:.12g}" for event in self.events[:3]]
         more = ["..."] * (len(self.events) > len(listed))
@@ -148,6 +163,8 @@ class Summary:
     traits: Mapping[str, float | str] = field(default_factory=dict)
     """Settings by which runs can be compared, such as `peak_lr` and `batch_size`."""
     ending: Ending = Ending()
+    kind: Literal["supervised", "rl", "gan"] = "supervised"
+    """What the run was judged as."""
 
 
 @dataclass(frozen=True)
@@ -166,3 +183,26 @@ class Scan:
     skipped: tuple[Skipped, ...]
     findings: tuple[str, ...] = ()
     """What the broken runs share, one sentence each."""
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """One row a run, with the columns of `scan --csv`."""
+        from losscheck._reports.data.csv_report import scan_frame
+
+        return scan_frame(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The output of `scan --json`."""
+        from losscheck._reports.data.json_report import scan_dict
+
+        return scan_dict(self)
+
+    def _repr_html_(self) -> str:
+        from losscheck._reports.html.notebook import scan_fragment
+
+        return scan_fragment(self)
+
+    def __repr__(self) -> str:
+        from losscheck._reports.view.scan import ScanView
+
+        return f"<Scan of {ScanView(self).counts.removesuffix('.')}>"

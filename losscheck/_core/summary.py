@@ -56,6 +56,7 @@ def summarize(report: Report) -> Summary:
         share_lost=share_lost,
         curve=(loss.step[kept], loss.value[kept]),
         traits=_traits(run),
+        kind=run.kind if run.kind in ("rl", "gan") else "supervised",
         ending=report.ending,
     )
 

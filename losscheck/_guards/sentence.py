@@ -13,6 +13,8 @@ from losscheck._guards.kl_early_stop import KlEarlyStop
 from losscheck._guards.nan import NanHook
 from losscheck._guards.negative_kl import NegativeKl
 
+_FIRED = "have fired at"
+
 
 def guard_line(run: Run, events: Sequence[Event]) -> str | None:
     if not events:
@@ -35,6 +37,10 @@ def guard_line(run: Run, events: Sequence[Event]) -> str | None:
     return lines[0]
 
 
+def says_fired(line: str) -> bool:
+    return _FIRED in line
+
+
 def when(firing: Firing, step_kind: str) -> str:
     """step 305, or steps 301–310."""
     if firing.earliest_step is None:
@@ -54,7 +60,7 @@ def _subject(guard: Guard) -> str:
 
 def _fired(guard: Guard, replay: Replay, first: Firing, step_kind: str) -> str:
     verb = "might" if first.possible else "would"
-    line = f"{_subject(guard)} {verb} have fired at {when(first, step_kind)}: {first.reason}"
+    line = f"{_subject(guard)} {verb} {_FIRED} {when(first, step_kind)}: {first.reason}"
     return line + (" (approximate)." if replay.caveat else ".")
 
 

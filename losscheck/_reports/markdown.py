@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from losscheck._core.words import count, printable
+from losscheck._reports.view.answer import Entry
 from losscheck._reports.view.excerpt import Excerpt
-from losscheck._reports.view.report import AnalysisView, Entry, ReportView
+from losscheck._reports.view.report import AnalysisView, ReportView
 from losscheck._reports.view.text_plot import TextPlot
 
 PLOT_WIDTH, PLOT_HEIGHT = 76, 8
@@ -30,9 +31,10 @@ def analysis_markdown(analysis: AnalysisView) -> str:
 
 def _report(view: ReportView) -> Iterator[str]:
     yield f"## {view.verdict.capitalize()}: {_code(view.name)}"
-    yield f"**{_text(view.headline)}** {_text(view.gist)}".rstrip()
-    yield _entries(view.source)
+    yield f"**{_text(view.headline)}**"
+    yield _entries(view.answer)
     yield _plot(view)
+    yield _entries(view.source)
     for one in view.detailed:
         yield f"### {one.number}. {_text(one.title)}"
         yield _text(one.account)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from losscheck._core.model import Note
-from losscheck._core.results import Event, Report, Scan, Skipped
+from losscheck._core.results import Ending, Event, Report, Scan, Skipped
 from losscheck._core.summary import summarize
 from tests.helpers import decay, make_run
 
@@ -31,16 +31,35 @@ def event(run, kind, start, end=None, recovered=True, metric="loss", **fields):
     return Event(kind=kind, metric=metric, recovered=recovered, **measured | fields)
 
 
-def report(run, *events, notes=(), guard=None):
+def report(run, *events, notes=(), guard=None, **fields):
     if events:
         verdict = "unstable" if all(one.recovered for one in events) else "failed"
     else:
         verdict = "healthy" if len(run.loss) > 3 else "inconclusive"
-    return Report(run, verdict, events, tuple(notes), guard)
+    return Report(run, verdict, events, tuple(notes), guard, **fields)
 
 
 def healthy(name="calm", **fields):
     return report(make_run(decay(), name=name), **fields)
+
+
+def killed(name="killed"):
+    """Its log stops at step 600 of 1,000."""
+    ending = Ending(
+        "incomplete",
+        step=600.0,
+        planned_steps=1000.0,
+        last_write=1_700_000_000.0,
+        resume_step=500.0,
+        resume_path="out/checkpoint-500",
+        resume_flag="--resume_from_checkpoint out/checkpoint-500",
+    )
+    return healthy(name, ending=ending, notes=[Note("incomplete", "It stops short.", "warning")])
+
+
+def rewarded():
+    roles = {"reward": np.linspace(0.1, 0.9, 300), "kl": np.linspace(0, 0.05, 300)}
+    return report(make_run(np.zeros(300), name="grpo", roles=roles, kind="rl"))
 
 
 def spiked(points=600, at=300, factor=1000.0, name="spiked"):
@@ -84,7 +103,7 @@ def diverged(name="sweep/lr3e-3"):
             Note("startup", "Early overflows are normal.", "reassurance"),
             Note("cut", "It is cut.", "warning"),
         ],
-        guard="kill-loss-spike would have fired at step 405.",
+        guard="KillLossSpike would have fired at step 405.",
     )
 
 
@@ -129,6 +148,8 @@ AWKWARD = {
     "empty segment": lambda: _odd(decay(20), resumes=(0, 20)),
     "restarted": restarted,
     "kl": kl_spiked,
+    "rewarded": rewarded,
+    "killed": killed,
     "diverged": diverged,
     "hostile": hostile,
 }

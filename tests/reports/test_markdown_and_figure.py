@@ -26,7 +26,7 @@ def test_markdown_has_the_verdict_the_plot_the_advice_and_the_window():
     assert page.startswith("<h2>Failed: <code>sweep/lr3e-3</code></h2>")
     for part in (
         "<pre>",
-        "<li>Resume with --learning_rate 0.001.</li>",
+        "Resume with --learning_rate 0.001.</li>",
         ">grad_norm</th>",
         "<strong>401</strong>",
     ):

@@ -1,15 +1,20 @@
 """The HTML pages, in a real browser that may load nothing but the page itself."""
 
 import dataclasses
+import itertools
 import os
+import re
 import shutil
 
 import pytest
 
+import losscheck
 from losscheck._core.words import printable
+from losscheck._fleet.query import Query
 from losscheck._reports.html.analysis import analysis_html
 from losscheck._reports.html.scan import scan_html
 from losscheck._reports.view.report import AnalysisView
+from tests.helpers import SAMPLES, cli, decay, make_run
 from tests.reports import made
 
 FLAGS = (
@@ -41,7 +46,9 @@ def visit(browser, tmp_path):
     page.on("console", lambda message: message.type == "error" and faults.append(message.text))
     page.on("request", lambda request: request.url != file.as_uri() and faults.append(request.url))
 
-    def open_page(text):
+    def open_page(text, width=1280, scheme="light"):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(color_scheme=scheme)
         file.write_text(text, encoding="utf-8")
         page.goto(file.as_uri())
         page.wait_for_selector(".js-plotly-plot .cartesianlayer")
@@ -52,42 +59,121 @@ def visit(browser, tmp_path):
     assert not faults
 
 
-def of_chart(page, expression, selector=".chart"):
+def page_of(*reports):
+    return analysis_html(AnalysisView(reports))
+
+
+def of_chart(page, expression, selector=".canvas"):
     return page.locator(selector).first.evaluate(f"chart => {expression}")
+
+
+def axis(page, name="xaxis"):
+    return of_chart(page, f"chart.layout.{name}.range")
+
+
+def point_at(page, x, height=0.3):
+    """Where a position of the horizontal axis is on the screen."""
+    box, (left, right) = page.locator(".nsewdrag").first.bounding_box(), axis(page)
+    return box["x"] + box["width"] * (x - left) / (right - left), box["y"] + box["height"] * height
+
+
+def drag(page, start, stop):
+    page.mouse.move(*point_at(page, start))
+    page.mouse.down()
+    page.mouse.move(*point_at(page, stop), steps=4)
+    page.mouse.up()
+    page.get_by_text("Double-click for the whole run").wait_for()
+
+
+def double_click(page, x):
+    page.wait_for_timeout(350)  # Plotly would count the end of a drag as the first click
+    page.mouse.dblclick(*point_at(page, x), delay=20)
+    page.get_by_text("Drag to zoom").wait_for()
+
+
+def in_view(page, selector):
+    box = page.locator(selector).first.bounding_box()
+    return box["y"] > -1 and box["y"] + box["height"] <= page.viewport_size["height"]
+
+
+def overprinted(page):
+    """Pairs of a chart's labels that overlap."""
+    return page.evaluate(
+        """() => {
+      const labels = [...document.querySelectorAll(".chart :is(svg text, .numbers button, .legend > span)")];
+      const boxes = labels.map((one) => [one.textContent, one.getBoundingClientRect()]);
+      const meet = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1
+        && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 2;
+      return boxes.flatMap(([text, a], at) =>
+        boxes.slice(0, at).filter(([, b]) => meet(a, b)).map(([other]) => [text, other]));
+    }"""
+    )
 
 
 def names(page):
     return page.locator("#runs > tbody:not([hidden]) .name").all_inner_texts()
 
 
-def test_the_page_explains_the_run_and_its_panels_zoom_together(visit):
-    page = visit(analysis_html(AnalysisView([made.diverged()])))
-    assert "The loss diverged at step 401" in page.inner_text("h1")
-    for part in ("grad_norm rose 30× first", "--learning_rate 0.001", "checkpoint-300", "first sign"):
-        assert part in page.inner_text(".event")
-    assert of_chart(page, "Object.keys(chart._fullLayout._plots)") == ["xy", "xy2", "xy3"]
+@pytest.mark.parametrize(
+    ("report", "parts"),
+    [
+        (made.diverged(), ["Learning rate too high", "checkpoint-300", "--learning_rate 0.001", "It is cut"]),
+        (made.spiked(), ["Not shown by the log", "No rollback needed"]),
+        (made.killed(), ["step 600 of 1,000", "2023-11-14 22:13", "--resume_from_checkpoint"]),
+    ],
+)
+def test_the_answer_is_on_the_first_screen_of_a_phone(visit, report, parts):
+    page = visit(page_of(report), width=400)
+    assert in_view(page, ".answer")
+    assert [part for part in parts if part not in page.inner_text(".answer")] == []
 
-    box = page.locator(".nsewdrag").last
-    box.scroll_into_view_if_needed()
-    area = box.bounding_box()
-    page.mouse.move(area["x"] + area["width"] * 0.5, area["y"] + 20)
-    page.mouse.down()
-    page.mouse.move(area["x"] + area["width"] * 0.75, area["y"] + 20, steps=4)
-    page.mouse.up()
-    assert of_chart(page, "chart.layout.xaxis.range") == pytest.approx([300, 453], abs=5)
 
-    page.click("[data-zoom='2']")
-    assert of_chart(page, "chart.layout.xaxis.range") == pytest.approx([531, 556], abs=1)
+@pytest.mark.parametrize("width", [400, 1280])
+def test_every_event_can_be_stepped_to_with_its_chart_and_window_in_view(visit, width):
+    page = visit(page_of(made.many_spikes(60)), width)
+    assert page.inner_text(".pane h2").startswith("60. ")
+    page.get_by_label("Event 60", exact=True).click()
+    assert page.is_disabled("[name=next]")
+    page.select_option("[name=choice]", "1")  # the mildest
+    page.click("[name=next]")
+    assert page.inner_text(".pane h2") == "2. Spike at step 91, recovered"
+    assert page.inner_text(".pane .during").split()[0] == "91"
+    assert "Shuffle the data." in page.inner_text(".pane")
+    assert axis(page) == pytest.approx([71, 96], abs=1)
+    assert all(in_view(page, part) for part in (".stepper", ".canvas", ".window"))
+
+
+def test_a_zoom_fits_every_panel_and_a_double_click_undoes_it(visit):
+    report = made.spiked()
+    page = visit(page_of(report))
+    whole = axis(page), axis(page, "yaxis")
+    assert whole[1][1] < 12
+    drag(page, 280, 330)
+    assert axis(page) == pytest.approx([280, 330], abs=2)
+    assert 10 ** axis(page, "yaxis")[1] > report.events[0].peak
+    double_click(page, 300)
+    assert (axis(page), axis(page, "yaxis")) == whole
+
+
+def test_one_hover_gives_every_panel_at_one_step_of_a_thinned_run(visit):
+    loss, norm = decay(50_000), decay(50_000, seed=1)
+    page = visit(page_of(made.report(make_run(loss, roles={"grad_norm": norm}))))
+    page.mouse.move(*point_at(page, 30_000))
+    step, *rows = page.inner_text(".tip").splitlines()
+    index = int(step.removeprefix("step ").replace(",", "")) - 1
+    assert index == pytest.approx(30_000, abs=100)
+    values = {row.split()[1]: float(row.split()[-1]) for row in rows}
+    assert values == pytest.approx({"loss": loss[index], "grad_norm": norm[index]}, rel=1e-4)
 
 
 def test_a_million_points_are_thinned_but_for_the_spike_and_its_window(visit):
     report = made.spiked(1_000_000, at=654_321)
-    trace = of_chart(
-        visit(analysis_html(AnalysisView([report]))), "({x: chart.data[0].x, y: chart.data[0].y})"
-    )
-    assert len(trace["x"]) < 5000
-    assert max(trace["y"]) == pytest.approx(report.events[0].peak, rel=1e-5)
-    assert set(range(654_302, 654_328)) <= set(trace["x"])
+    page = visit(page_of(report))
+    drawn = of_chart(page, "chart.data[0].y")
+    assert len(drawn) < 5000
+    assert max(drawn) == pytest.approx(report.events[0].peak, rel=1e-5)
+    page.click("[name=zoom]")
+    assert set(range(654_302, 654_328)) <= set(of_chart(page, "chart.data[0].x"))
 
 
 def test_restarted_steps_keep_their_numbers_on_the_axis(visit):
@@ -95,13 +181,104 @@ def test_restarted_steps_keep_their_numbers_on_the_axis(visit):
     assert page.locator(".xtick").all_text_contents() == list("1234512345")
 
 
-def test_any_run_is_drawn_and_its_text_stays_text(visit):
-    page = visit(analysis_html(AnalysisView([make() for make in made.AWKWARD.values()])))
-    for chart in page.locator(".chart").all():
-        chart.scroll_into_view_if_needed()
-        chart.locator(".cartesianlayer").wait_for()
+def test_any_run_is_drawn_on_a_phone_with_no_overprint_and_its_text_stays_text(visit):
+    page = visit(page_of(*(make() for make in made.AWKWARD.values())), width=400)
+    for run in page.locator(".run").all():
+        run.scroll_into_view_if_needed()
+        run.locator(".cartesianlayer").wait_for()
+    assert overprinted(page) == []
+    for button in page.locator("[name=zoom]").all():
+        button.dispatch_event("click")
+    assert overprinted(page) == []
+    assert page.evaluate("document.documentElement.scrollWidth") == 400
     assert page.locator("img").count() == 0
-    assert page.locator(".ytitle").last.text_content() == printable(made.HOSTILE)
+    assert page.locator(".annotation-text").last.text_content().endswith(printable(made.HOSTILE)[-20:])
+
+
+@pytest.mark.parametrize("make", [lambda: page_of(made.diverged()), lambda: scan_html(sweep())])
+def test_a_dark_theme_reaches_the_text_and_the_chart(visit, make):
+    def brightness(selector, name):
+        colour = page.locator(selector).first.evaluate(f"one => getComputedStyle(one).{name}")
+        return sum(map(int, re.findall(r"\d+", colour)[:3])) / 3
+
+    page = visit(make(), scheme="dark")
+    assert brightness("body", "backgroundColor") < 40 < 200 < brightness("h1", "color")
+    assert brightness(".xgrid", "stroke") < 60 < 120 < brightness(".xtick text", "fill")
+    assert brightness(".js-line", "stroke") > 120
+
+
+def sweep():
+    """One run has a spike and a NaN with different causes, and one hides a NaN behind a loss of 0."""
+    run = make_run([3, 2, 9, 2, made.NAN], name="mixed")
+    spike, nan = made.event(run, "spike", 2, cause="bad_batch"), made.event(run, "nan", 4, 4, False)
+    masked = dataclasses.replace(made.AWKWARD["all zero"]().run, name="masked")
+    return made.scan_of(
+        made.report(run, spike, nan),
+        made.report(masked, made.event(masked, "zero_loss", 0, 8, False)),
+        made.healthy("experiments/llama_lr3e-4_warmup100/seed_1"),
+        made.killed(),
+        findings=["See `losscheck explain <nan>`."],
+    )
+
+
+@pytest.mark.parametrize("width", [400, 800, 1280])
+def test_a_scan_cuts_no_cell_and_keeps_names_readable(visit, width):
+    page = visit(scan_html(sweep()), width)
+    page.click(".name button")
+    page.wait_for_selector(".detail .cartesianlayer")
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+    assert page.locator(".wide").evaluate("table => table.scrollWidth <= table.clientWidth")
+    assert max(name.bounding_box()["height"] for name in page.locator(".name button").all()) < 45
+    assert overprinted(page) == []
+    assert page.inner_text("#findings code") == "losscheck explain <nan>"
+
+
+def test_the_filters_pick_the_runs_that_the_command_line_does(visit):
+    scan = sweep()
+    page = visit(scan_html(scan))
+    for kind, cause in itertools.product(["", "spike", "nan"], ["", "bad_batch", "unknown"]):
+        page.select_option("[name=kind]", kind)
+        page.select_option("[name=cause]", cause)
+        picked = Query(kinds=[kind] * bool(kind), causes=[cause] * bool(cause)).select(scan.runs)
+        assert set(names(page)) == {run.name for run in picked}
+
+
+def test_after_back_the_runs_are_those_that_the_filter_says(visit):
+    page = visit(scan_html(sweep()))
+    page.select_option("[name=ending]", "incomplete")
+    page.goto("about:blank")
+    page.go_back()
+    page.get_by_text("1 of 4 runs").wait_for()
+    assert (page.input_value("[name=ending]"), names(page)) == ("incomplete", ["killed"])
+
+
+def test_a_double_click_restores_the_axes_of_the_runs_that_are_left(visit):
+    page = visit(scan_html(sweep()))
+    page.select_option("[name=verdict]", "failed")
+    filtered = axis(page), axis(page, "yaxis")
+    assert filtered[0][1] < 10
+    drag(page, 2, 4)
+    double_click(page, 3.5)
+    assert (axis(page), axis(page, "yaxis")) == filtered
+
+
+def test_a_click_on_a_curve_opens_its_run(visit):
+    page = visit(scan_html(made.scan_of(made.report(make_run([2.0] * 99, name="flat")))))
+    page.mouse.click(*point_at(page, 50, height=0.5))
+    assert "Nothing broke" in page.inner_text(".detail")
+
+
+def test_failed_runs_come_last_in_both_orders_by_loss(visit):
+    page = visit(scan_html(sweep()))
+    for _ in range(2):
+        page.click("th >> text=Last loss")
+        assert names(page)[2:] == ["mixed", "masked"]
+
+
+def test_a_page_saved_with_a_filter_says_how_many_runs_it_leaves_out(tmp_path):
+    cli("scan", SAMPLES / "sweep", "--verdict", "failed", "--html", tmp_path / "a.html")
+    others = sum(run.verdict != "failed" for run in losscheck.scan(SAMPLES / "sweep").runs)
+    assert f"leave out {others} more runs" in (tmp_path / "a.html").read_text(encoding="utf-8")
 
 
 def test_a_scan_of_1000_runs_filters_sorts_and_opens(visit):
@@ -122,13 +299,12 @@ def test_a_scan_of_1000_runs_filters_sorts_and_opens(visit):
     assert names(page) == []
     page.fill("[name=text]", "")
     page.select_option("[name=verdict]", "failed")
-    assert of_chart(page, "chart.data.length", "#overlay") == 2
+    assert of_chart(page, "chart.data.length", "#overlay .canvas") == 2
 
-    page.click("text=Last step")
-    page.click("text=Last step")
+    page.click("th >> text=Steps lost")
+    assert names(page) == ["sweep/lr3e-3", printable(made.HOSTILE)]
+    page.click("th >> text=Steps lost")
     assert names(page) == [printable(made.HOSTILE), "sweep/lr3e-3"]
-    page.click("text=Last loss")
-    assert names(page)[0] == "sweep/lr3e-3"
 
     page.select_option("[name=cause]", "lr_too_high")
     page.click("button:text('sweep/lr3e-3')")

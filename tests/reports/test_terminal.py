@@ -1,6 +1,7 @@
 import io
 import re
 import sys
+from dataclasses import replace
 
 import pytest
 from rich.cells import cell_len
@@ -56,8 +57,18 @@ def _run_with(values, *events, notes=()):
         (_run_with([4, 3, 2, 1.5]), "Nothing broke: the loss went from 4 to 1.5."),
         (
             _run_with([4] * 4, notes=STUCK),
-            "Nothing broke, but there was no progress: the loss went from 4 to 4.",
+            "The loss did not spike or diverge, but there was no progress.",
         ),
+        (
+            _run_with([4] * 4, notes=[Note("new_code", "Look.", "warning")]),
+            "The loss did not spike or diverge, but there is a warning.",
+        ),
+        (
+            _run_with([2, 9, 2, 2], ("spike", 1), notes=STUCK),
+            "The loss spiked at step 2, and the run recovered, but there was no progress.",
+        ),
+        (made.killed(), "The loss did not spike or diverge, but the log stops at step 600 of 1,000."),
+        (made.rewarded(), "Nothing broke up to step 300."),
         (_run_with([4]), "The log has only 1 point, too few to judge."),
         (
             _run_with([2, made.INF, 2], ("nan", 1)),
@@ -79,15 +90,15 @@ def test_the_headline(report, sentence):
 def test_a_healthy_run_takes_half_a_screen(shown):
     lines = shown(made.healthy()).splitlines()
     assert lines[0].startswith("HEALTHY")
-    assert 'csv, 600 points of "loss", steps 1 to 600' in lines[2]
-    assert len(lines) <= 12
+    assert 'csv, 600 points of "loss", steps 1 to 600' in lines[4]
+    assert len(lines) <= 15
 
 
 def test_a_failure_is_told_in_order_and_its_cause_once(shown):
     text = shown(made.diverged())
-    parts = ["FAILED", "Read", "┤", "1. Divergence at step 401", "grad_norm  learning_rate", "first sign"]
-    parts += ["Evidence", "checkpoint-300", "Spoilt: steps 400 and 500", "--learning_rate 0.001", "2. NaN"]
-    parts += ["as for event 1", "Guard", "Warning", "Normal"]
+    parts = ["FAILED", "Learning rate too high", "checkpoint-300", "--learning_rate 0.001", "Warning", "Read"]
+    parts += ["┤", "1. Divergence at step 401", "grad_norm  learning_rate", "first sign", "Evidence"]
+    parts += ["Spoilt: steps 400 and 500", "If it recurs", "2. NaN", "Guard", "Normal"]
     assert re.search(".*".join(map(re.escape, parts)), text, re.DOTALL)
     assert text.count("--learning_rate 0.001") == 1
 
@@ -96,8 +107,26 @@ def test_a_failure_is_told_in_order_and_its_cause_once(shown):
 def test_one_point_in_100_000_shows_in_the_plot_without_an_event(shown, encoding):
     loss = decay(100_000)
     loss[75_123] = 6.5
-    top_row = shown(made.report(make_run(loss)), encoding=encoding).splitlines()[4]
+    top_row = shown(made.report(make_run(loss)), encoding=encoding).splitlines()[-7]
     assert len(top_row) == 10 + int(70 * 0.75123) + 1
+
+
+def test_a_run_that_stopped_short_says_how_to_go_on(shown):
+    text = " ".join(shown(made.killed()).split())
+    assert "Ending Incomplete at step 600 of 1,000: killed, or still running." in text
+    assert "Last write: 2023-11-14 22:13 UTC." in text
+    assert "Advice Resume with --resume_from_checkpoint out/checkpoint-500" in text
+    assert "Warning" not in text
+
+
+def test_an_rl_run_says_so_and_plots_its_reward_first(shown):
+    assert re.search(r"taken as rl.*\n +reward\n.*\n +loss\n.*\n +kl\n", shown(made.rewarded()), re.DOTALL)
+
+
+def test_a_guard_is_mentioned_only_where_it_would_have_stopped_a_failed_run(shown):
+    idle = "KillLossSpike, at its defaults, would not have fired."
+    assert "Guard" not in shown(replace(made.diverged(), guard=idle))
+    assert "Guard" not in shown(replace(made.spiked(), guard=made.diverged().guard))
 
 
 def test_of_200_spikes_the_worst_are_shown_and_the_rest_counted(shown):
@@ -147,7 +176,7 @@ def test_a_scan_is_one_line_a_run(printed):
     _, failed, spiked, stuck, *rest = printed(print_scan, scan).splitlines()
     assert re.fullmatch(r"sweep/lr3e-3 .*×  .*failed +divergence at 401 \(\+1\), lr_too_high", failed)
     assert re.fullmatch(r"spiked .*▁█▁.* unstable +spike at 301", spiked)
-    assert re.fullmatch(r"calm .* healthy +no progress", stuck)
+    assert re.fullmatch(r"calm .* healthy +no_progress", stuck)
     assert list(filter(None, rest)) == [
         "Skipped  a.log: empty",
         "3 runs: 1 failed, 1 unstable, 1 healthy. 1 log skipped.",

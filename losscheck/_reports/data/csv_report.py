@@ -12,7 +12,7 @@ import numpy as np
 from losscheck._core.model import TABLE_COLUMNS, Floats, MarkKind, Mask, Run
 from losscheck._core.results import Report, Scan, Summary
 from losscheck._core.words import printable
-from losscheck._reports.view.window import COMPANIONS, whole, window_at, window_indices
+from losscheck._reports.view.window import COMPANIONS, whole, windows
 from losscheck._reports.view.wording import main_event
 
 if TYPE_CHECKING:
@@ -22,11 +22,18 @@ Row = tuple[Any, ...]
 
 WINDOW_COLUMNS = ("run", "event", "kind", "phase", "step", "metric", "value", *COMPANIONS)
 _TRAITS = ("peak_lr", "batch_size", "optimizer", "precision", "framework")
+_ENDING_COLUMNS = {
+    "ending": "state",
+    "ending_reason": "reason",
+    "ending_step": "step",
+    **{name: name for name in ("planned_steps", "last_write", "resume_step", "resume_path", "resume_flag")},
+}
 SCAN_COLUMNS = (
     *("run", "verdict", "events", "kind", "start_step", "cause", "severity", "rollback_step"),
     *("steps_lost", "share_lost", "format", "metric", "points", "last_step", "first_loss", "last_loss"),
     *_TRAITS,
-    *("notes", "path"),
+    *("notes", "path", "run_kind"),
+    *_ENDING_COLUMNS,
 )
 _WORDY_ROLES = (*get_args(MarkKind), "fact", "note")
 _TABLE_CHUNK_ROWS = 100_000
@@ -35,8 +42,8 @@ _TABLE_CHUNK_ROWS = 100_000
 def window_rows(report: Report, before: int, after: int) -> list[Row]:
     """One row of `WINDOW_COLUMNS` for each point of each event's window. Events count from 1."""
     run, rows = report.run, list[Row]()
-    for number, event in enumerate(report.events, 1):
-        window = window_at(run, event, window_indices(run, event, before, after))
+    pairs = zip(report.events, windows(run, report.events, before, after), strict=True)
+    for number, (event, window) in enumerate(pairs, 1):
         labels = map(repeat, (_text(run.name), number, event.kind))
         metric = repeat(_text(event.metric))
         rows += zip(
@@ -54,6 +61,12 @@ def write_scan(scan: Scan, stream: TextIO) -> None:
     records = map(_scan_record, scan.runs)
     rows = (tuple(_cell(record.get(name)) for name in SCAN_COLUMNS) for record in records)
     _write(SCAN_COLUMNS, rows, stream)
+
+
+def scan_frame(scan: Scan) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(list(map(_scan_record, scan.runs)), columns=SCAN_COLUMNS)
 
 
 def write_table(runs: Iterable[Run], stream: TextIO) -> None:
@@ -81,6 +94,8 @@ def _scan_record(summary: Summary) -> dict[str, Any]:
         "last_loss": summary.loss.last,
         "notes": " ".join(dict.fromkeys(note.code for note in summary.notes)),
         "path": summary.paths[0] if summary.paths else None,
+        "run_kind": summary.kind,
+        **{column: getattr(summary.ending, name) for column, name in _ENDING_COLUMNS.items()},
         **summary.traits,
     }
     if event := main_event(summary.events):

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from typing import Any
 
-from losscheck._core.model import Run
-from losscheck._core.results import Event, Scan, Skipped, Summary
+from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE
+from losscheck._core.results import Event, Report, Scan, Skipped, Summary
 from losscheck._core.summary import summarize
 from losscheck._reports.view.report import AnalysisView
-from losscheck._reports.view.window import whole, window_at, window_indices
+from losscheck._reports.view.window import Window, whole, windows
 
 SCHEMA_VERSION = 1
 MAX_INDENTED_CHARS = 1 << 20
@@ -21,14 +22,22 @@ Json = dict[str, Any]
 
 
 def analysis_json(analysis: AnalysisView) -> str:
-    runs = [_run(summarize(report)) for report in analysis.reports]
-    for run, report in zip(runs, analysis.reports, strict=True):
-        for entry, event in zip(run["events"], report.events, strict=True):
-            entry["window"] = _window(report.run, event, analysis.before, analysis.after)
-    return _document(runs, analysis.skipped, ())
+    runs = [report_dict(report, analysis.before, analysis.after) for report in analysis.reports]
+    return dumped(_document(runs, analysis.skipped, ()))
 
 
 def scan_json(scan: Scan) -> str:
+    return dumped(scan_dict(scan))
+
+
+def report_dict(report: Report, before: int = WINDOW_BEFORE, after: int = WINDOW_AFTER) -> Json:
+    run = _run(summarize(report))
+    for entry, window in zip(run["events"], windows(report.run, report.events, before, after), strict=True):
+        entry["window"] = _points(window)
+    return run
+
+
+def scan_dict(scan: Scan) -> Json:
     return _document([_run(summary) for summary in scan.runs], scan.skipped, scan.findings)
 
 
@@ -39,14 +48,13 @@ def strict(value: float | None) -> float | str | None:
     return float(value) if math.isfinite(value) else str(float(value))
 
 
-def _document(runs: list[Json], skipped: Sequence[Skipped], findings: Sequence[str]) -> str:
-    document = {
+def _document(runs: list[Json], skipped: Sequence[Skipped], findings: Sequence[str]) -> Json:
+    return {
         "schema_version": SCHEMA_VERSION,
         "runs": runs,
         "skipped": [{"path": log.path, "reason": log.reason} for log in skipped],
-        "findings": findings,
+        "findings": list(findings),
     }
-    return dumped(document)
 
 
 def dumped(document: Json) -> str:
@@ -58,8 +66,9 @@ def _run(summary: Summary) -> Json:
     loss = summary.loss
     return {
         "name": summary.name,
-        "paths": summary.paths,
+        "paths": list(summary.paths),
         "format": summary.format,
+        "kind": summary.kind,
         "step_kind": summary.step_kind,
         "loss": {
             "metric": loss.metric,
@@ -74,13 +83,12 @@ def _run(summary: Summary) -> Json:
         "steps_lost": _step(summary.steps_lost),
         "share_lost": strict(summary.share_lost),
         "events": [_event(event) for event in summary.events],
+        "ending": _plain(summary.ending),
         "notes": [
             {"code": note.code, "level": note.level, "message": note.message} for note in summary.notes
         ],
         "guard": summary.guard,
-        "traits": {
-            name: value if isinstance(value, str) else _step(value) for name, value in summary.traits.items()
-        },
+        "traits": _plain(summary.traits),
     }
 
 
@@ -103,9 +111,9 @@ def _event(event: Event) -> Json:
         "severity": strict(event.severity),
         "message": event.message,
         "cause": event.cause,
-        "candidates": event.candidates,
-        "evidence": event.evidence,
-        "advice": event.advice,
+        "candidates": list(event.candidates),
+        "evidence": list(event.evidence),
+        "advice": list(event.advice),
         "warning": event.warning,
         "warning_step": _step(event.warning_step),
         "rollback_step": _step(event.rollback_step),
@@ -115,8 +123,7 @@ def _event(event: Event) -> Json:
     }
 
 
-def _window(run: Run, event: Event, before: int, after: int) -> list[Json]:
-    window = window_at(run, event, window_indices(run, event, before, after))
+def _points(window: Window) -> list[Json]:
     points = [
         {"step": step, "value": strict(value), "phase": phase}
         for step, value, phase in zip(window.step, window.value, window.phase, strict=True)
@@ -126,6 +133,17 @@ def _window(run: Run, event: Event, before: int, after: int) -> list[Json]:
             if value is not None:
                 point[role] = strict(value)
     return points
+
+
+def _plain(value: Any) -> Any:
+    """A result whose fields are its keys, in JSON's own types."""
+    if is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, Mapping):
+        return {name: _plain(each) for name, each in value.items()}
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    return _step(value) if isinstance(value, float) else value
 
 
 def _step(value: float | None) -> float | str | None:

@@ -42,7 +42,7 @@ def draw_panel(axes: Axes, chart: Chart, panel: Panel, small: bool = False) -> N
         chart.left,
         chart.right,
         4 if small else 10,
-        not small and panel.curve.name in chart.judged,
+        not small and panel.curve.name in chart.main,
     )
     _curve(axes, panel.curve, panel.scale)
     _shade(axes, chart.spans)
@@ -61,7 +61,7 @@ def draw_panel(axes: Axes, chart: Chart, panel: Panel, small: bool = False) -> N
         if not small:
             axes.legend([line], [_label(held_out.name, 30)], loc="best", edgecolor="none")
     if not small:
-        name = _label(panel.curve.name, 30 if panel.curve.name in chart.judged else 16)
+        name = _label(panel.curve.name, 30 if panel.curve.name in chart.main else 16)
         axes.set_ylabel(name, color=panel.curve.colour)
         axes.yaxis.set_label_coords(-0.082, 0.5)
         if chart.rollback:

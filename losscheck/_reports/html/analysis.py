@@ -4,66 +4,60 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from losscheck._core.words import printable, unit
+import numpy as np
+
+from losscheck._core.words import unit
 from losscheck._reports.data.json_report import Json
-from losscheck._reports.html.page import render, scale_json, steps_json, values_json
-from losscheck._reports.view.chart import Panel, Trace
+from losscheck._reports.html.page import curve_json, render, scale_json
+from losscheck._reports.view.chart import Panel
 from losscheck._reports.view.report import AnalysisView, Limits, ReportView
 
-LIMITS = Limits(detailed=30, listed=200)
-MAX_SHADED = 300
-"""A browser redraws every shaded span at each zoom."""
+MAX_WHOLE_WINDOWS = 300
+"""With more events, their windows are abridged as in the terminal, so that the page still opens at once."""
+ZOOM_POINTS = 400
+"""A zoom shows this much of an event. Of a longer one, the onset would be a dot."""
 
 
 def analysis_html(analysis: AnalysisView) -> str:
-    views = replace(analysis, abridged=False).runs(LIMITS)
+    events = sum(len(report.events) for report in analysis.reports)
+    abridged = analysis.abridged and events > MAX_WHOLE_WINDOWS
+    views = replace(analysis, abridged=abridged).runs(Limits(detailed=events, stand_alone=True))
     return render("analysis.html.j2", analysis=analysis, views=views, charts=list(map(_chart, views)))
 
 
 def _chart(view: ReportView) -> Json:
-    chart = view.chart
-    onsets = {one.number: chart.onset(one.event) for one in view.detailed}
-    zooms = {}
-    for position, indices in onsets.items():
-        x = chart.timeline.place(chart.run.series[chart.spans[position - 1].event.metric], indices)
-        zooms[position] = (float(x.min()), float(x.max()))
-    worst = sorted(chart.spans, key=lambda span: -span.event.severity)[:MAX_SHADED]
-    labelled = view.numbers[: Limits().detailed + Limits().listed]
-    return {
-        "unit": unit(chart.run.step_kind),
-        "range": (chart.left, chart.right),
-        "panels": [
-            _panel(chart.panel(metric, list(zooms.values())), metric in chart.judged)
-            for metric in chart.metrics
-        ],
-        "stretches": [(part.first, part.last, part.shift) for part in chart.timeline.stretches],
-        "spans": [
+    chart, spans = view.chart, []
+    zoomed = [np.empty(0)]
+    for span in (chart.spans[number - 1] for number in view.numbers):
+        event = span.event
+        x = chart.timeline.place(chart.run.series[event.metric], chart.onset(event, ZOOM_POINTS))
+        pad = float(np.ptp(x)) / 100 or 1.0
+        zoom = (float(x.min()) - pad, float(x.max()) + pad)
+        spans.append(
             {
+                "number": span.number,
                 "left": span.left,
                 "right": span.right,
                 "colour": span.colour,
-                "label": span.number * (span.number in labelled),
+                "zoom": zoom,
             }
-            for span in worst
-        ],
+        )
+        zoomed.append(x)
+    panels = chart.linked_panels(np.concatenate(zoomed))
+    return {
+        "unit": unit(chart.run.step_kind),
+        "range": (chart.left, chart.right),
+        "panels": [_panel(panel, panel.curve.name in chart.main) for panel in panels],
+        "stretches": [(part.first, part.last, part.shift) for part in chart.timeline.stretches],
+        "spans": spans,
         "rollback": chart.rollback,
-        "zooms": zooms,
     }
 
 
-def _panel(panel: Panel, judged: bool) -> Json:
+def _panel(panel: Panel, is_main: bool) -> Json:
     curves = [panel.curve, *([panel.validation] if panel.validation else [])]
     return {
         "scale": scale_json(panel.scale),
-        "weight": 2.5 if judged else 1,
-        "curves": list(map(_curve, curves)),
-    }
-
-
-def _curve(curve: Trace) -> Json:
-    return {
-        "name": printable(curve.name),
-        "colour": curve.colour,
-        "x": steps_json(curve.x),
-        "y": values_json(curve.value),
+        "weight": 2.2 if is_main else 1,
+        "curves": [curve_json(one.name, one.colour, one.x, one.value) for one in curves],
     }

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
+import re
 from functools import cache
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
-from plotly.offline import get_plotlyjs
+from markupsafe import Markup, escape
 
 from losscheck._core.model import Floats
 from losscheck._core.version import __version__
@@ -21,6 +21,10 @@ from losscheck._reports.view.window import whole
 
 def render(template: str, **context: Any) -> str:
     return _environment().get_template(template).render(context)
+
+
+def curve_json(name: str, colour: str, x: Floats, values: Floats) -> Json:
+    return {"name": printable(name), "colour": colour, "x": steps_json(x), "y": values_json(values)}
 
 
 def values_json(values: Floats) -> list[float | str | None]:
@@ -36,6 +40,22 @@ def scale_json(scale: Scale) -> Json:
     return {"low": scale.low, "high": scale.high, "log": scale.log}
 
 
+def _with_code(text: str) -> Markup:
+    """Our own sentences put commands in backticks."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(printable(text)))))
+
+
+def _breakable(name: str) -> Markup:
+    """A long name wraps between its parts, and not inside one."""
+    return Markup("<wbr>").join(re.split("(?<=[/_])", printable(name)))
+
+
+def _plotly() -> Markup:
+    from plotly.offline import get_plotlyjs
+
+    return Markup(get_plotlyjs())
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -47,7 +67,6 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.globals.update(
-        plotly=Markup(get_plotlyjs()), colours=COLOURS, version=__version__, count=count
-    )
+    environment.globals.update(plotly=_plotly, colours=COLOURS, version=__version__, count=count)
+    environment.filters.update(with_code=_with_code, breakable=_breakable)
     return environment

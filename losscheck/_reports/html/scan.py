@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 
 from losscheck._core.results import VERDICTS, Scan, Summary
-from losscheck._core.words import number, printable, step, unit
+from losscheck._core.words import printable, unit
 from losscheck._reports.data.json_report import Json
-from losscheck._reports.html.page import render, scale_json, steps_json, values_json
+from losscheck._reports.html.page import curve_json, render, scale_json
 from losscheck._reports.view import wording
 from losscheck._reports.view.chart import COLOURS, event_colour
 from losscheck._reports.view.report import Limits, SummaryView
-from losscheck._reports.view.scale import Scale
+from losscheck._reports.view.scan import ScanView
 from losscheck._reports.view.sparkline import peaks, summary_scale
 
 LIMITS = Limits(detailed=3, listed=10)
@@ -19,70 +19,62 @@ SPARK_COLUMNS, SPARK_HEIGHT = 60, 20
 MAX_SHADED = 50
 
 
-def scan_html(scan: Scan) -> str:
-    scales = [summary_scale(summary) for summary in scan.runs]
-    rows = [_row(summary, scale) for summary, scale in zip(scan.runs, scales, strict=True)]
+def scan_html(scan: Scan, left_out: int = 0) -> str:
+    """`left_out` counts the runs that the command line's filters hid."""
     events = [event for summary in scan.runs for event in summary.events]
     return render(
         "scan.html.j2",
-        scan=scan,
-        rows=rows,
-        charts=[_chart(summary, scale) for summary, scale in zip(scan.runs, scales, strict=True)],
-        counts=wording.verdict_counts((summary.verdict for summary in scan.runs), len(scan.skipped)),
+        view=ScanView(scan),
+        left_out=left_out,
+        rows=list(map(table_row, scan.runs)),
+        charts=list(map(_run, scan.runs)),
         filters={
             "verdict": [name for name in reversed(VERDICTS) if any(run.verdict == name for run in scan.runs)],
+            "ending": sorted({run.ending.state for run in scan.runs}),
             "kind": sorted({event.kind for event in events}),
             "cause": sorted({event.cause for event in events}),
         },
-        with_lr=any("peak_lr" in summary.traits for summary in scan.runs),
     )
 
 
-def _row(summary: Summary, scale: Scale) -> Json:
-    rate = summary.traits.get("peak_lr")
-    lost = summary.steps_lost
+def table_row(summary: Summary) -> Json:
     return {
         "view": SummaryView(summary, LIMITS),
         "trouble": wording.trouble(summary),
-        "kinds": sorted({event.kind for event in summary.events}),
-        "causes": sorted({event.cause for event in summary.events}),
-        "spark": _spark(summary, scale),
+        "spark": _spark(summary),
         "rank": -VERDICTS.index(summary.verdict),
-        # Each is the text of a cell, and the number that it sorts by.
-        "last": (number(summary.loss.last), summary.loss.last),
-        "steps": (step(summary.loss.last_step), summary.loss.last_step),
-        "lost": (f"{step(lost)} ({wording.share(summary.share_lost)})" if lost else "", lost),
-        "rate": ("", "") if rate is None or isinstance(rate, str) else (number(rate), rate),
     }
 
 
-def _spark(summary: Summary, scale: Scale) -> Json:
-    """SVG paths: the line, and a tick wherever the loss was NaN or inf."""
-    line, broken, pen = "", "", "M"
-    for column, height in enumerate(peaks(summary, scale, SPARK_COLUMNS).tolist()):
+def _spark(summary: Summary) -> Json:
+    """An SVG path: the line, and a tick wherever the loss was NaN or inf."""
+    path, pen = "", "M"
+    for column, height in enumerate(peaks(summary, summary_scale(summary), SPARK_COLUMNS).tolist()):
         if math.isnan(height):
-            broken, pen = f"{broken}M{column} 0v4", "M"
+            path, pen = f"{path}M{column} 0v4", "M"
         else:
-            line, pen = f"{line}{pen}{column} {SPARK_HEIGHT * (1 - height):.1f}", "L"
-    return {"line": line, "broken": broken, "box": f"0 -1 {SPARK_COLUMNS} {SPARK_HEIGHT + 2}"}
+            path, pen = f"{path}{pen}{column} {SPARK_HEIGHT * (1 - height):.1f}", "L"
+    return {"path": path, "box": f"0 -1 {SPARK_COLUMNS} {SPARK_HEIGHT + 2}"}
 
 
-def _chart(summary: Summary, scale: Scale) -> Json:
+def _run(summary: Summary) -> Json:
+    """What the page's script filters and draws."""
     steps, values = summary.curve
-    curve = {
-        "name": printable(summary.loss.metric),
-        "colour": COLOURS["loss"],
-        "x": steps_json(steps),
-        "y": values_json(values),
-    }
+    curve = curve_json(summary.loss.metric, COLOURS["loss"], steps, values)
     worst = sorted(summary.events, key=lambda event: -event.severity)[:MAX_SHADED]
     return {
         "name": printable(summary.name),
-        "unit": unit(summary.step_kind),
-        "range": (float(steps.min()), float(steps.max())),
-        "panels": [{"scale": scale_json(scale), "weight": 2, "curves": [curve]}],
-        "spans": [
-            {"left": event.start_step, "right": event.end_step, "colour": event_colour(event)}
-            for event in worst
-        ],
+        "verdict": summary.verdict,
+        "tone": wording.tone(summary),
+        "ending": summary.ending.state,
+        "events": sorted({(event.kind, event.cause) for event in summary.events}),
+        "chart": {
+            "unit": unit(summary.step_kind),
+            "range": (float(steps.min()), float(steps.max())),
+            "panels": [{"scale": scale_json(summary_scale(summary)), "weight": 2, "curves": [curve]}],
+            "spans": [
+                {"left": event.start_step, "right": event.end_step, "colour": event_colour(event)}
+                for event in worst
+            ],
+        },
     }

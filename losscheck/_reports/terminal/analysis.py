@@ -9,13 +9,15 @@ from rich.cells import cell_len
 from losscheck._core.results import Skipped
 from losscheck._core.words import count
 from losscheck._reports.terminal.screen import VERDICT_STYLES, Screen, shortened
+from losscheck._reports.view.answer import Entry
 from losscheck._reports.view.excerpt import Excerpt
-from losscheck._reports.view.report import AnalysisView, Entry, EventView, ReportView
+from losscheck._reports.view.report import AnalysisView, EventView, ReportView
 from losscheck._reports.view.text_plot import TextPlot
 
 QUIET_HEIGHT, EVENTFUL_HEIGHT = 5, 9
 """Rows of the plot: for a run with no event, which takes half a screen, and for one with."""
 INDENT = "   "
+LABEL_WIDTH = 10
 FIXED_TABLE_WIDTH = 28
 """Of a window: the indent, the step and a remark. The metrics share the rest."""
 MIN_HEADER_WIDTH = 9
@@ -45,12 +47,13 @@ def add_skipped(screen: Screen, skipped: Sequence[Skipped]) -> None:
 
 
 def _report(screen: Screen, view: ReportView) -> None:
-    verdict = f"{view.verdict.upper()}  "
-    screen.paragraph(view.headline, "bold", (verdict, f"bold {VERDICT_STYLES[view.verdict]}"))
-    screen.paragraph(view.gist, label=(" " * len(verdict), ""))
-    if view.detailed:
+    verdict = (f"{view.verdict.upper()}  ", f"bold {VERDICT_STYLES[view.tone]}")
+    screen.paragraph(view.headline, "bold", verdict)
+    screen.line()
+    add_entries(screen, view.answer)
+    if len(view.answer) > 1:
         screen.line()
-    _entries(screen, [("Run", (view.name,)), *view.source], width=7)
+    add_entries(screen, [("Run", (view.name,)), *view.source])
     screen.line()
     plot = TextPlot(view.chart, screen.prose_width, screen.unicode)
     for row in plot.draw(view.numbers, EVENTFUL_HEIGHT if view.detailed else QUIET_HEIGHT):
@@ -65,18 +68,19 @@ def _report(screen: Screen, view: ReportView) -> None:
     screen.paragraph(view.rest)
     if view.remarks:
         screen.line()
-        _entries(screen, view.remarks, width=7)
+        add_entries(screen, view.remarks)
 
 
 def _event(screen: Screen, one: EventView) -> None:
-    colour = VERDICT_STYLES["unstable" if one.event.recovered else "failed"]
+    colour = VERDICT_STYLES[one.tone]
     screen.paragraph(one.title, f"bold {colour}", (f"{one.number}. ", f"bold {colour}"))
     screen.paragraph(one.account, label=(INDENT, ""))
     if one.window:
         screen.line()
         _window(screen, one.window, colour)
-    screen.line()
-    _entries(screen, one.entries, width=10, indent=INDENT)
+    if one.entries:
+        screen.line()
+    add_entries(screen, one.entries, INDENT)
 
 
 def _window(screen: Screen, window: Excerpt, colour: str) -> None:
@@ -97,9 +101,9 @@ def _window(screen: Screen, window: Excerpt, colour: str) -> None:
         screen.line((aligned(row.cells), style), (f"  ◂ {row.remark}" if row.remark else "", style))
 
 
-def _entries(screen: Screen, entries: Sequence[Entry], width: int, indent: str = "") -> None:
+def add_entries(screen: Screen, entries: Sequence[Entry], indent: str = "") -> None:
     for label, sentences in entries:
-        margin = f"{indent}{label:<{width}}  "
+        margin = f"{indent}{label:<{LABEL_WIDTH}}  "
         for sentence in sentences:
             bullet = "- " if len(sentences) > 1 else ""
             screen.paragraph(sentence, label=(margin + bullet, _LABEL_STYLES.get(label, "dim")))

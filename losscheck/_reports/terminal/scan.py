@@ -9,9 +9,10 @@ from rich.cells import cell_len
 
 from losscheck._core.results import Scan, Summary
 from losscheck._core.words import number
-from losscheck._reports.terminal.analysis import add_skipped
+from losscheck._reports.terminal.analysis import add_entries, add_skipped
 from losscheck._reports.terminal.screen import VERDICT_STYLES, Screen, padded, shortened
 from losscheck._reports.view import wording
+from losscheck._reports.view.scan import ScanView
 from losscheck._reports.view.sparkline import sparkline
 
 GAP = "  "
@@ -22,15 +23,18 @@ MAX_PADDED_NAME = 70
 
 
 def print_scan(scan: Scan) -> None:
-    screen = Screen()
+    screen, view = Screen(), ScanView(scan)
     if scan.runs:
         _table(screen, scan.runs)
     add_skipped(screen, scan.skipped)
     if scan.runs or scan.skipped:
         screen.line()
-    screen.paragraph(wording.verdict_counts((run.verdict for run in scan.runs), len(scan.skipped)), "bold")
+    screen.paragraph(view.counts, "bold")
     for finding in scan.findings:
         screen.paragraph(finding, label=("- ", ""))
+    if view.answer:
+        screen.line()
+    add_entries(screen, view.answer)
     screen.show()
 
 
@@ -69,7 +73,7 @@ def _table(screen: Screen, runs: Sequence[Summary]) -> None:
     header = f"{padded('run', name_width)}{GAP}{'loss':<{spark_width}}{GAP}{last_cell('last')}verdict"
     screen.line((header, "dim"))
     for run, name, last, trouble in zip(runs, names, lasts, troubles, strict=True):
-        style = VERDICT_STYLES[run.verdict]
+        style = VERDICT_STYLES[wording.tone(run)]
         screen.line(
             (padded(name, name_width) + GAP, ""),
             (sparkline(run, spark_width, screen.unicode) + GAP, style),

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from losscheck._core.model import Floats, Ints, Run, Series
+from losscheck._core.model import Floats, Ints, Role, Run, Series
 from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE
 from losscheck._core.results import Event, Report
 from losscheck._core.summary import thin
@@ -30,6 +29,7 @@ COLOURS = {
     "val_loss": "#12a19a",
     "learning_rate": "#57606a",
     "grad_norm": "#8250df",
+    "reward": "#0e8a6b",
     "other": "#b0457d",
 }
 
@@ -75,24 +75,21 @@ class Chart:
                 judged[self.run.roles[role]] = None
         self.judged = list(judged)
         """The loss, and any other metric that has an event."""
-        companions = [
-            self.run.roles[role] for role in ("learning_rate", "grad_norm") if role in self.run.roles
-        ]
+        self.main = self.judged
+        """The metrics that every medium draws. An RL loss says little, so the reward comes first."""
+        if self.run.kind == "rl":
+            self.main = list(dict.fromkeys([*self._named("reward"), *judged, *self._named("kl")]))
+        companions = self._named("learning_rate", "grad_norm")
         if (scale := self.run.get("loss_scale")) and (scale.value != scale.value[0]).any():
             companions.append(scale.name)
-        self.metrics = [*judged, *(name for name in companions if name not in judged)]
-        ends = np.concatenate([self._place(self.run.series[name]) for name in judged])
+        self.metrics = list(dict.fromkeys([*self.main, *companions]))
+        ends = np.concatenate([self._place(self.run.series[name]) for name in self.main])
         self.left, self.right = _widened(float(ends.min()), float(ends.max()))
 
-    def panel(self, metric: str, detail: Sequence[tuple[float, float]] = ()) -> Panel:
-        """The whole run. Between each pair of positions in `detail`, more points are kept to zoom in on."""
+    def panel(self, metric: str) -> Panel:
+        """The whole run, thinned."""
         series = self.run.series[metric]
-        kept = [thin(series.value, BUCKETS)]
-        x = self._place(series)
-        for left, right in detail:
-            inside = np.flatnonzero((x >= left) & (x <= right))
-            kept.append(inside[thin(series.value[inside], BUCKETS)])
-        curve = self._curve(series, np.unique(np.concatenate(kept)))
+        curve = self._curve(series, thin(series.value, BUCKETS))
         if metric == self.run.roles.get("learning_rate"):
             return Panel(curve, full_scale(curve.value))
         events = [(span.left, span.right, span.event.recovered) for span in self.spans]
@@ -102,10 +99,21 @@ class Chart:
             return Panel(curve, scale)
         return Panel(curve, scale, self._curve(held_out, thin(held_out.value, BUCKETS)))
 
-    def onset(self, event: Event) -> Ints:
+    def linked_panels(self, positions: Floats) -> list[Panel]:
+        """Every panel, each with its points at `positions` and wherever another has one, for a hover."""
+        panels = list(map(self.panel, self.metrics))
+        wanted = np.concatenate([positions, *(panel.curve.x for panel in panels)])
+        linked = []
+        for panel in panels:
+            series = self.run.series[panel.curve.name]
+            kept = np.flatnonzero(np.isin(self._place(series), wanted))
+            linked.append(replace(panel, curve=self._curve(series, kept)))
+        return linked
+
+    def onset(self, event: Event, points: int = ONSET_POINTS) -> Ints:
         """The event's window. A long event is cut some way past its start, or its onset would be a dot."""
         indices = window_indices(self.run, event, self._before, self._after)
-        reach = 0 if traits(event).is_flat else max(ONSET_POINTS, 2 * self._before)
+        reach = 0 if traits(event).is_flat else max(points, 2 * self._before)
         return indices[indices <= event.start_index + reach + self._after]
 
     def close_up(self, event: Event) -> Panel:
@@ -120,6 +128,9 @@ class Chart:
             return None
         x = self.timeline.place_step(at, broke.left)
         return None if x is None else (x, f"checkpoint {step(at)}")
+
+    def _named(self, *roles: Role) -> list[str]:
+        return [series.name for role in roles if (series := self.run.get(role))]
 
     def _place(self, series: Series) -> Floats:
         return self.timeline.place(series, slice(None))

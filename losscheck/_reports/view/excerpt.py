@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +13,7 @@ from losscheck._core.model import Ints, Run
 from losscheck._core.results import Event
 from losscheck._core.words import step, unit
 from losscheck._reports.view.kinds import traits
-from losscheck._reports.view.window import Phase, window_at, window_indices
+from losscheck._reports.view.window import Phase, Window, window_indices, windows_at
 from losscheck._reports.view.wording import precise
 
 ABRIDGED_BEFORE, ABRIDGED_AFTER = 5, 2
@@ -36,11 +38,16 @@ class Excerpt:
     rows: tuple[Row, ...]
 
 
-def excerpt(run: Run, event: Event, before: int, after: int, abridged: bool = False) -> Excerpt:
-    indices = window_indices(run, event, before, after)
-    sign = _warning_index(run, event)
-    window = window_at(run, event, _chosen(indices, event, sign, abridged))
+def excerpts(run: Run, events: Sequence[Event], before: int, after: int, abridged: bool) -> list[Excerpt]:
+    signs = [_warning_index(run, event) for event in events]
+    chosen = [
+        _chosen(window_indices(run, event, before, after), event, sign, abridged)
+        for event, sign in zip(events, signs, strict=True)
+    ]
+    return list(map(partial(_excerpt, run), events, signs, windows_at(run, events, chosen)))
 
+
+def _excerpt(run: Run, event: Event, sign: int | None, window: Window) -> Excerpt:
     columns = {event.metric: [precise(value) for value in window.value]}
     for role, values in window.beside.items():
         if any(value is not None for value in values):
@@ -80,7 +87,7 @@ def _chosen(indices: Ints, event: Event, sign: int | None, abridged: bool) -> In
         keep &= (indices >= start - ABRIDGED_BEFORE) & (indices <= end + ABRIDGED_AFTER)
     keep |= (indices == event.peak_index) | (indices == sign)
     keep[0] = True
-    for left, right in pairwise(np.flatnonzero(keep)):
-        if right - left - 1 <= MAX_FILLED_GAP:
+    for left, right in pairwise(np.flatnonzero(keep).tolist()):
+        if 0 < right - left - 1 <= MAX_FILLED_GAP:
             keep[left:right] = True
     return indices[keep]

@@ -6,23 +6,30 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from losscheck._core.model import Note
 from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE
-from losscheck._core.results import Event, Report, Skipped, Summary
+from losscheck._core.results import Event, Report, Skipped, Summary, Verdict
 from losscheck._core.summary import summarize
 from losscheck._core.words import capital, count, listing, named_step, number, step, unit
+from losscheck._guards.sentence import says_fired
 from losscheck._reports.view import wording
+from losscheck._reports.view.answer import (
+    Entry,
+    answer,
+    cause_sentence,
+    ending_entry,
+    filled,
+    gist,
+    last_safe,
+    quoted,
+)
 from losscheck._reports.view.chart import Chart
-from losscheck._reports.view.excerpt import Excerpt, excerpt
+from losscheck._reports.view.excerpt import Excerpt, excerpts
 from losscheck._reports.view.kinds import event_name, nan_unlogged, traits
 
-NOTE_LABELS = {"warning": "Warning", "info": "Note", "reassurance": "Normal"}
-"""In the order in which they are shown."""
+NOTE_LABELS = {"info": "Note", "reassurance": "Normal"}
+KIND_NAMES = {"rl": "rl (reinforcement learning)"}
 MAX_NAMED = 4
 """Checkpoints named in one sentence."""
-
-Entry = tuple[str, tuple[str, ...]]
-"""A label, and the sentences under it."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,8 @@ class Limits:
 
     detailed: int = 3
     listed: int = 5
+    stand_alone: bool = False
+    """Whether each event repeats what has been said already, for a medium that shows one at a time."""
 
 
 BRIEF = Limits()
@@ -49,6 +58,10 @@ class EventView:
     entries: tuple[Entry, ...] = ()
     window: Excerpt | None = None
 
+    @property
+    def tone(self) -> Verdict:
+        return "unstable" if self.event.recovered else "failed"
+
 
 class SummaryView:
     """The text of a report. It needs only what a scan keeps of a run."""
@@ -62,15 +75,22 @@ class SummaryView:
         rest = [event for _, event in ranked[len(shown) :]]
         self.summary, self.name, self.verdict = summary, summary.name, summary.verdict
         self.headline = wording.headline(summary)
-        self.gist = _gist(main, summary) if main else ""
-        """The main event's cause and checkpoint, where either is known."""
+        self.tone = wording.tone(summary)
+        self.answer = answer(summary)
+        """What goes straight under the headline: the cause, the checkpoint, and what to do."""
+        self.gist = gist(summary)
+        """The answer in one line, for a figure."""
         self.source = _source(summary, segments)
-        self.detailed = _explained(shown[: limits.detailed], summary)
+        self.detailed = [
+            replace(one, entries=_entries(one.event, summary)) for one in shown[: limits.detailed]
+        ]
+        if not limits.stand_alone:
+            self.detailed = _without_repeats(self.detailed, self.answer)
         self.listed = shown[limits.detailed :]
         self.numbers = [view.number for view in shown]
         """The events that the text mentions, and so a drawing should label, worst first."""
         self.rest = f"Not shown: {wording.tally(rest)}. --json lists every event." if rest else ""
-        self.remarks = _remarks(summary.guard, summary.notes)
+        self.remarks = _remarks(summary)
 
 
 class ReportView(SummaryView):
@@ -79,10 +99,8 @@ class ReportView(SummaryView):
     def __init__(self, report: Report, limits: Limits, before: int, after: int, abridged: bool) -> None:
         super().__init__(summarize(report), limits, len(report.run.resumes) + 1)
         self.chart = Chart(report, before, after)
-        self.detailed = [
-            replace(view, window=excerpt(report.run, view.event, before, after, abridged))
-            for view in self.detailed
-        ]
+        tables = excerpts(report.run, [one.event for one in self.detailed], before, after, abridged)
+        self.detailed = [replace(one, window=table) for one, table in zip(self.detailed, tables, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -117,18 +135,12 @@ def _source(summary: Summary, segments: int) -> tuple[Entry, ...]:
         if any(note.code == "source" for note in summary.notes):
             named = f"{files[0]}, the richest of {len(files):,} files"
         entries.append(("From", (named,)))
+    entries.append(("Kind", (f"taken as {KIND_NAMES.get(summary.kind, summary.kind)}; --kind sets it",)))
+    if not wording.stopped_short(summary):
+        entries.append(("Ending", ending_entry(summary)))
     if len(summary.events) > 1 and summary.steps_lost:
         entries.append(("Lost", (_cost(summary.steps_lost, summary.share_lost, summary),)))
     return tuple(entries)
-
-
-def _gist(event: Event, summary: Summary) -> str:
-    mixed = event.recovered and any(other.cause != event.cause for other in summary.events)
-    label = "Cause of the worst" if mixed else "Cause"
-    parts = [] if event.cause == "unknown" else [f"{label}: {wording.cause_name(event.cause)}."]
-    if event.rollback_step is not None and not event.recovered:
-        parts.append(f"Last safe checkpoint: {named_step(summary.step_kind, event.rollback_step)}.")
-    return " ".join(parts)
 
 
 def _event_view(position: int, event: Event, summary: Summary) -> EventView:
@@ -161,61 +173,43 @@ def _cost(steps: float, fraction: float, summary: Summary) -> str:
     return f"{count(steps, unit(summary.step_kind))}, {wording.share(fraction)} of the run"
 
 
-def _explained(views: Sequence[EventView], summary: Summary) -> list[EventView]:
-    """The worst event of each cause is explained. One like it points there; another kind adds what is new."""
-    explained: list[EventView] = []
-    for view in views:
-        event = view.event
-        same_cause = [other for other in explained if other.event.cause == event.cause]
-        explanation = _explanation(event, summary)
-        if same_cause:
-            said = {
-                sentence for other in same_cause for _, sentences in other.entries for sentence in sentences
-            }
-            alike = any(
-                (other.event.kind, other.event.recovered) == (event.kind, event.recovered)
-                for other in same_cause
-            )
-            explanation = {
-                label: () if alike else tuple(sentence for sentence in sentences if sentence not in said)
-                for label, sentences in explanation.items()
-            }
-            if event.cause != "unknown" or not explanation["Cause"]:
-                cause = capital(wording.cause_name(event.cause))
-                explanation["Cause"] = (f"{cause}, as for event {same_cause[0].number}.",)
-        entries = {
-            "Lost": (_cost(event.steps_lost, event.share_lost, summary),) if event.steps_lost else (),
-            "Log says": (event.message,) if event.message else (),
-            **explanation,
-        }
-        explained.append(replace(view, entries=tuple(entry for entry in entries.items() if entry[1])))
-    return explained
-
-
-def _explanation(event: Event, summary: Summary) -> dict[str, tuple[str, ...]]:
+def _entries(event: Event, summary: Summary) -> tuple[Entry, ...]:
     units = unit(summary.step_kind)
-    return {
-        "Cause": (_cause(event),),
-        "Evidence": tuple(sentence for sentence in event.evidence if sentence != event.warning),
-        "First sign": (event.warning,) if event.warning else (),
-        "Checkpoint": _checkpoints(event, units),
-        "Data": (_suspect_data(*event.skip_steps, units),) if event.skip_steps else (),
-        "Advice": event.advice,
-    }
+    return filled(
+        ("Lost", [_cost(event.steps_lost, event.share_lost, summary)] if event.steps_lost else []),
+        ("Log says", [quoted(event.message, summary)]),
+        ("Cause", [cause_sentence(event)]),
+        ("Evidence", [sentence for sentence in event.evidence if sentence != event.warning]),
+        ("First sign", [event.warning]),
+        ("Checkpoint", _checkpoints(event, summary)),
+        ("Data", [event.skip_steps and _suspect_data(*event.skip_steps, units)]),
+        ("Advice", event.advice),
+    )
 
 
-def _cause(event: Event) -> str:
-    if event.cause != "unknown":
-        return f"{capital(wording.cause_name(event.cause))}."
-    candidates = listing([wording.cause_name(cause) for cause in event.candidates], "or")
-    return "The log does not show it." + (f" Candidates: {candidates}." if candidates else "")
+def _without_repeats(views: Sequence[EventView], answered: Sequence[Entry]) -> list[EventView]:
+    """Nothing is said twice. An event with the kind, cause and outcome of an earlier one points there."""
+    said = {sentence for _, sentences in answered for sentence in sentences}
+    firsts: dict[tuple[str, str, bool], int] = {}
+    kept = []
+    for view in views:
+        event, entries = view.event, dict(view.entries)
+        first = firsts.setdefault((event.kind, event.cause, event.recovered), view.number)
+        for label in entries.keys() - {"Lost", "Cause"}:
+            is_alike = first != view.number and label != "Log says"
+            entries[label] = () if is_alike else tuple(one for one in entries[label] if one not in said)
+        if first != view.number:
+            entries["Cause"] = (f"As for event {first}.",)
+        said.update(*entries.values())
+        kept.append(replace(view, entries=filled(*entries.items())))
+    return kept
 
 
-def _checkpoints(event: Event, units: str) -> tuple[str, ...]:
-    sentences = []
-    if event.rollback_step is not None:
-        path = f": {event.rollback_path}" if event.rollback_path else "."
-        sentences.append(f"The last safe one is at {units} {step(event.rollback_step)}{path}")
+def _checkpoints(event: Event, summary: Summary) -> tuple[str, ...]:
+    units = unit(summary.step_kind)
+    sentences = (
+        [] if event.rollback_step is None else [last_safe(summary, event.rollback_step, event.rollback_path)]
+    )
     if spoilt := [step(at) for at in event.spoilt_steps]:
         if len(spoilt) > MAX_NAMED:
             sentences.append(f"Spoilt: all {len(spoilt):,} from {units} {spoilt[0]} to {spoilt[-1]}.")
@@ -229,9 +223,14 @@ def _suspect_data(first: float, last: float, units: str) -> str:
     return f"If the data is at fault, it is that of {where}."
 
 
-def _remarks(guard: str | None, notes: Sequence[Note]) -> tuple[Entry, ...]:
-    entries: list[Entry] = [("Guard", (guard,) if guard else ())]
-    notes = [note for note in notes if note.code != "source"]  # "From" says it
-    for level, label in NOTE_LABELS.items():
-        entries.append((label, tuple(dict.fromkeys(note.message for note in notes if note.level == level))))
-    return tuple(entry for entry in entries if entry[1])
+def _remarks(summary: Summary) -> tuple[Entry, ...]:
+    # A guard is worth knowing of only where it would have stopped a run that was lost anyway.
+    guard = summary.guard if summary.verdict == "failed" and says_fired(summary.guard or "") else None
+    notes = [note for note in summary.notes if note.code != "source"]  # "From" says it
+    return filled(
+        ("Guard", [guard]),
+        *(
+            (label, [one.message for one in notes if one.level == level])
+            for level, label in NOTE_LABELS.items()
+        ),
+    )

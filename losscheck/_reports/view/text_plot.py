@@ -38,10 +38,10 @@ class TextPlot:
         self._symbols: set[str] = set()
 
     def draw(self, numbered: Sequence[int], height: int) -> Iterator[list[Piece]]:
-        """The loss, any other metric that has an event, the steps, and what the symbols mean."""
+        """The main metrics, the steps, and what the symbols mean."""
         chart, margin, legend = self._chart, " " * (LABEL_WIDTH + 1), []
-        several = len(chart.judged) > 1
-        for metric in chart.judged:
+        several = len(chart.main) > 1
+        for metric in chart.main:
             panel = chart.panel(metric)
             if several:
                 yield [(margin + printable(metric) + " (log scale)" * panel.scale.log, "dim")]

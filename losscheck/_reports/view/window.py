@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Literal
 
 import numpy as np
 
-from losscheck._core.model import Ints, Role, Run
+from losscheck._core.model import Ints, Role, Run, Series
 from losscheck._core.results import Event
 
 Phase = Literal["before", "during", "after"]
@@ -31,23 +33,37 @@ def window_indices(run: Run, event: Event, before: int, after: int) -> Ints:
     return np.arange(max(event.start_index - before, 0), stop)
 
 
-def window_at(run: Run, event: Event, indices: Ints) -> Window:
-    points = run.series[event.metric].take(indices)
-    beside: dict[Role, list[float | None]] = {}
-    for role in COMPANIONS:
-        other = run.get(role)
-        if other is None:
-            beside[role] = [None] * len(points)
-        elif other.name == points.name:
-            beside[role] = points.value.tolist()
-        else:
-            values, logged = points.beside(other)
-            beside[role] = np.where(logged, values.astype(object), np.array(None)).tolist()
-    index = indices.tolist()
-    phase: list[Phase] = [
-        "before" if at < event.start_index else "after" if at > event.end_index else "during" for at in index
-    ]
-    return Window(index, phase, list(map(whole, points.step.tolist())), points.value.tolist(), beside)
+def windows(run: Run, events: Sequence[Event], before: int, after: int) -> list[Window]:
+    return windows_at(run, events, [window_indices(run, event, before, after) for event in events])
+
+
+def windows_at(run: Run, events: Sequence[Event], chosen: Sequence[Ints]) -> list[Window]:
+    """Each event's chosen points. They are looked up together, as a run can have 10,000 events."""
+    found = []
+    for metric, group in groupby(zip(events, chosen, strict=True), lambda pair: pair[0].metric):
+        pairs = list(group)
+        points = run.series[metric].take(np.concatenate([indices for _, indices in pairs]))
+        steps, values = list(map(whole, points.step.tolist())), points.value.tolist()
+        beside = {role: _beside(points, run.get(role)) for role in COMPANIONS}
+        part = slice(0, 0)
+        for event, indices in pairs:
+            part, index = slice(part.stop, part.stop + len(indices)), indices.tolist()
+            start, end = event.start_index, event.end_index
+            phase: list[Phase] = [
+                "before" if at < start else "after" if at > end else "during" for at in index
+            ]
+            others = {role: column[part] for role, column in beside.items()}
+            found.append(Window(index, phase, steps[part], values[part], others))
+    return found
+
+
+def _beside(points: Series, other: Series | None) -> list[float | None]:
+    if other is None:
+        return [None] * len(points)
+    if other.name == points.name:
+        return list(points.value.tolist())
+    values, logged = points.beside(other)
+    return list(np.where(logged, values.astype(object), np.array(None)).tolist())
 
 
 def whole(value: float) -> float:

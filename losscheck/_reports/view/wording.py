@@ -5,21 +5,34 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from losscheck._core.model import Note
 from losscheck._core.results import VERDICTS, Event, Summary, Verdict
 from losscheck._core.words import capital, count, listing, named_step, number, step
+from losscheck._endings.wording import REASON_WORDS, position
 from losscheck._reports.view.kinds import event_name, nan_unlogged, traits, what_happened
 
+_CAUSE_NAMES = {"unknown": "not shown by the log", **{str(code): text for code, text in REASON_WORDS.items()}}
 _ABBREVIATIONS = {"lr": "learning rate", "kl": "KL", "nan": "NaN", "fp16": "FP16"}
-_DOUBTS = {
+_WARNINGS = {
     "crashed": "the job crashed",
+    "no_progress": "there was no progress",
     "loss_stops": "the loss stops before the log does",
     "grad_norm_nan": "the gradient norm is NaN",
+    "validation_nan": "the validation loss is NaN",
     "loss_frozen": "the loss is frozen",
     "loss_collapse": "the loss collapsed",
     "loss_drift": "the loss is climbing",
-    "reward_fell": "the reward is lost",
+    "reward_fell": "the reward fell",
+    "overfitting": "the model is overfitting",
+    "lr_zero": "the learning rate is 0",
+    "schedule_restarted": "the schedule started again at a resume",
+    "slowdown": "training slowed down",
+    "gradient_spike": "the gradient norm spiked",
+    "damaged": "part of the log is damaged",
+    "loss_choice": "the metric judged may not be the training loss",
+    "sampled_export": "the log is only a sample",
 }
-"""Warnings too grave to leave under a healthy verdict, and so said beside it."""
+"""What a headline says of each warning, gravest first."""
 _STEP_KINDS = {
     "step": "steps {}",
     "cumulated": "steps {} (added up over epochs)",
@@ -35,17 +48,17 @@ def main_event(events: Sequence[Event]) -> Event | None:
 
 
 def headline(summary: Summary) -> str:
-    """The reason for the verdict, in one sentence."""
-    loss, main = summary.loss, main_event(summary.events)
+    """The reason for the verdict, in one sentence. It never hides a warning."""
+    loss, main, doubts = summary.loss, main_event(summary.events), _doubts(summary)
+    if summary.verdict == "inconclusive":
+        sentence = f"The log has only {count(loss.points, 'point')}, too few to judge"
+        return f"{sentence}, and {doubts}." if doubts else f"{sentence}."
+    if main is None and doubts:
+        return f"The loss did not spike or diverge, but {doubts}."
+    if main is None and summary.kind in ("rl", "gan"):  # such a loss is not meant to fall
+        return f"Nothing broke up to {named_step(summary.step_kind, loss.last_step)}."
     if main is None:
-        course = f"the loss went from {number(loss.first)} to {number(loss.last)}"
-        if summary.verdict == "inconclusive":
-            return f"The log has only {count(loss.points, 'point')}, too few to judge."
-        if made_no_progress(summary):
-            return f"Nothing broke, but there was no progress: {course}."
-        if doubts := _doubts(summary):
-            return f"No spike, divergence or NaN was found, but {_DOUBTS[doubts[0]]}: see the warning below."
-        return f"Nothing broke: {course}."
+        return f"Nothing broke: the loss went from {number(loss.first)} to {number(loss.last)}."
     happened = what_happened(main, when(main, summary))
     nan = next((event for event in summary.events if traits(event).is_nan and not event.recovered), None)
     if main.recovered and len(summary.events) > 1:
@@ -58,27 +71,53 @@ def headline(summary: Summary) -> str:
         sentence = f"training ran into NaN {when(main, summary)}, and did not recover"
     else:
         sentence = f"{happened}, and the run did not recover"
-    return capital(sentence) + (
-        ", but made no progress." if main.recovered and made_no_progress(summary) else "."
-    )
+    return capital(sentence) + (f", but {doubts}." if main.recovered and doubts else ".")
+
+
+def warnings(summary: Summary) -> list[Note]:
+    """Gravest first, and without those that only repeat the ending."""
+    ranks = {code: rank for rank, code in enumerate(_WARNINGS)}
+    found = [note for note in summary.notes if note.level == "warning" and note.code != summary.ending.state]
+    return sorted(found, key=lambda note: ranks.get(note.code, len(ranks)))
+
+
+def stopped_short(summary: Summary) -> bool:
+    """Whether the ending is itself a fault. A lone checkpoint is short of its plan, and has no warning."""
+    state = summary.ending.state
+    return state == "crashed" or any(note.code == state for note in summary.notes)
+
+
+def tone(summary: Summary) -> Verdict:
+    """The verdict whose colour the run is shown in: a warning takes the green away."""
+    return "unstable" if summary.verdict == "healthy" and _doubts(summary) else summary.verdict
 
 
 def trouble(summary: Summary) -> str:
-    """The main event and its cause in a few words, as codes that a scan can be filtered by."""
-    parts = ["no progress"] if made_no_progress(summary) else _doubts(summary)[:1]
-    if main := main_event(summary.events):
+    """The main event, its cause, the ending and a warning, as codes that a scan can be filtered by."""
+    main, ending, parts = main_event(summary.events), summary.ending, list[str | None]()
+    if main:
         others = f" (+{len(summary.events) - 1:,})" if len(summary.events) > 1 else ""
-        parts.append(f"{main.kind} at {step(main.start_step)}{others}")
-        parts += [] if main.cause == "unknown" else [main.cause]
-    return ", ".join(parts)
+        parts += [f"{main.kind} at {step(main.start_step)}{others}", main.cause]
+    if stopped_short(summary) and not (main and main.cause == ending.reason):
+        parts += [
+            f"{ending.state} at {position(ending, summary.step_kind).removeprefix('step ')}",
+            ending.reason,
+        ]
+    if summary.verdict != "failed":
+        parts += [note.code for note in warnings(summary)[:1]]
+    return ", ".join(part for part in parts if part and part != "unknown")
 
 
-def _doubts(summary: Summary) -> list[str]:
-    return [code for code in _DOUBTS if any(note.code == code for note in summary.notes)]
-
-
-def made_no_progress(summary: Summary) -> bool:
-    return any(note.code == "no_progress" for note in summary.notes)
+def _doubts(summary: Summary) -> str:
+    """The two gravest warnings as a clause, or nothing where there is none."""
+    clauses = [_WARNINGS.get(note.code) for note in warnings(summary)]
+    if stopped_short(summary):
+        stopped = {"incomplete": "log stops", "crashed": "job crashed"}.get(summary.ending.state)
+        clauses.insert(
+            0, f"the {stopped or 'job was interrupted'} at {position(summary.ending, summary.step_kind)}"
+        )
+    known = [clause for clause in dict.fromkeys(clauses) if clause]
+    return listing(known[:2]) or "there is a warning" * bool(clauses)
 
 
 def what_was_read(summary: Summary, segments: int = 1) -> str:
@@ -94,7 +133,7 @@ def what_was_read(summary: Summary, segments: int = 1) -> str:
 
 def cause_name(cause: str) -> str:
     """A cause's code, spelt out."""
-    return " ".join(_ABBREVIATIONS.get(word, word) for word in cause.split("_"))
+    return _CAUSE_NAMES.get(cause) or " ".join(_ABBREVIATIONS.get(word, word) for word in cause.split("_"))
 
 
 def when(event: Event, summary: Summary) -> str:

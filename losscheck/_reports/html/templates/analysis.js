@@ -1,20 +1,45 @@
-// A chart is drawn when it comes near the screen, so that a page of many runs opens at once.
-document.querySelectorAll("section.run").forEach((section, position) => {
-  const chart = CHARTS[position];
+// One event is shown at a time, beside the chart. The stepper and the chart's numbers choose it.
+function setUp(section, chart) {
   const element = section.querySelector(".chart");
-  let drawing;
-  const draw = () => (drawing ??= drawChart(element, chart));
+  const plot = drawChart(element, chart);
+  const stepper = section.querySelector(".stepper");
+  if (!stepper) return;
+  const { choice, previous, next, zoom, whole } = stepper.elements;
+  const [pane, templates] = [section.querySelector(".pane"), section.querySelectorAll("template")];
+  const spans = new Map(chart.spans.map((span) => [span.number, span]));
 
-  element.style.height = `${chartHeight(chart)}px`;
-  new IntersectionObserver((seen) => seen.some((entry) => entry.isIntersecting) && draw(), {
-    rootMargin: "400px",
-  }).observe(element);
-
-  for (const button of section.querySelectorAll("[data-zoom]")) {
-    button.addEventListener("click", async () => {
-      await draw();
-      await Plotly.relayout(element, { "xaxis.range": padded(chart.zooms[button.dataset.zoom]) });
-      element.scrollIntoView({ behavior: "smooth", block: "nearest" });
-    });
+  async function choose(number, zoomed = true) {
+    choice.value = number;
+    previous.disabled = number === 1;
+    next.disabled = number === spans.size;
+    pane.replaceChildren(templates[number - 1].content.cloneNode(true));
+    const [table, start] = [pane.querySelector(".window"), pane.querySelector(".during")];
+    table.scrollTop = start.offsetTop - table.clientHeight * 0.55;
+    if (zoomed) stepper.scrollIntoView();
+    await plot.ready;
+    await plot.zoom(zoomed ? spans.get(number).zoom : null, spans.get(number));
   }
+
+  const current = () => Number(choice.value);
+  choice.addEventListener("change", () => choose(current()));
+  previous.addEventListener("click", () => choose(current() - 1));
+  next.addEventListener("click", () => choose(current() + 1));
+  zoom.addEventListener("click", () => choose(current()));
+  whole.addEventListener("click", () => choose(current(), false));
+  element.addEventListener("pick", ({ detail }) => choose(detail.number));
+  element.addEventListener("reset", () => choose(current(), false));
+  choose(current(), false);
+}
+
+// A run is drawn when it comes near the screen, so that a page of many runs opens at once.
+document.querySelectorAll("section.run").forEach((section, position) => {
+  const observer = new IntersectionObserver(
+    (seen) => {
+      if (!seen.some((entry) => entry.isIntersecting)) return;
+      observer.disconnect();
+      setUp(section, CHARTS[position]);
+    },
+    { rootMargin: "400px" },
+  );
+  observer.observe(section);
 });

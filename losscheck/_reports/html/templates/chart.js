@@ -1,32 +1,87 @@
+// Draws panels that share a horizontal axis. Plotly draws the curves; the legend, the event numbers and the
+// hover are HTML, which wraps where Plotly's own would print over the curves.
 const CHARTS = JSON.parse(document.getElementById("charts").textContent);
-const PIXELS_PER_WEIGHT = 115;
-const MARGIN = 0.06;
+const DARK = matchMedia("(prefers-color-scheme: dark)");
+const MARGIN = { l: 58, r: 20, t: 4, b: 42, autoexpand: false };
+const TITLE_PIXELS = 20;
+const LABEL_PIXELS = 15;
+const HEADROOM = 0.06;
+const LOG_RATIO = 25;
+const LARGEST = 1e60; // Plotly overflows as it pads an axis near the largest float.
 const MAX_DOTTED_POINTS = 80;
+const MAX_DRAWN_POINTS = 4000;
+const MAX_SHADED = 80;
+const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false };
 
-const colourOf = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const isNumber = (value) => typeof value === "number";
+const spelt = (step) => step.toLocaleString("en-US", { maximumFractionDigits: 4 });
+const cssValue = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 // Plotly reads tags in its labels, and a name from a log must stay text.
 const plain = (text) => text.replace(/[&<>%]/g, (sign) => `&#${sign.charCodeAt(0)};`);
-const isNumber = (value) => typeof value === "number";
-const chartHeight = (chart) => 75 + PIXELS_PER_WEIGHT * chart.panels.reduce((sum, panel) => sum + panel.weight, 0);
 
-function padded([left, right]) {
-  const pad = (right - left) / 100 || 1;
-  return [left - pad, right + pad];
+function make(tag, properties, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
+}
+
+// The palette is made for white. On a dark page it is lightened, as page.css does.
+function themed(hex) {
+  const channels = hex.match(/\w\w/g).map((pair) => parseInt(pair, 16));
+  return `rgb(${channels.map((value) => (DARK.matches ? Math.round(0.65 * value + 0.35 * 255) : value))})`;
+}
+
+function valueText(value, digits = 5) {
+  if (!isNumber(value)) return value === "nan" ? "NaN" : value;
+  const size = Math.abs(value);
+  if (size && (size < 1e-3 || size >= 1e6)) return value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e");
+  return value.toLocaleString("en-US", { maximumSignificantDigits: digits });
+}
+
+// The multiples of 1, 2 or 5 times a power of ten, at most `most` steps apart.
+function roundSpacing(length, most) {
+  const power = 10 ** Math.floor(Math.log10(length / most));
+  return [1, 2, 5, 10].find((factor) => factor * power >= length / most) * power;
+}
+
+function multiples(low, high, spacing) {
+  const first = Math.ceil(low / spacing);
+  return Array.from({ length: Math.floor(high / spacing) - first + 1 }, (_, at) => (first + at) * spacing + 0);
+}
+
+function valueTicks({ low, high, log }, most) {
+  if (!log || high / low < 10) return multiples(low, high, roundSpacing(high - low, most));
+  const [foot, head] = [low, high].map(Math.log10);
+  if (3 * (head - foot) > most) {
+    return multiples(foot, head, Math.ceil((head - foot) / most)).map((power) => 10 ** power);
+  }
+  const powers = multiples(foot - 1, head, 1);
+  return powers.flatMap((power) => [1, 2, 5].map((factor) => factor * 10 ** power)).filter((at) => at >= low && at <= high);
 }
 
 // Plotly takes the range of a log axis in powers of ten.
-function valueAxis(scale, nticks = 6) {
-  const [low, high] = scale.log ? [scale.low, scale.high].map(Math.log10) : [scale.low, scale.high];
-  const pad = (high - low) * MARGIN;
-  return {
-    type: scale.log ? "log" : "linear",
-    range: [low - pad, high + pad],
-    tickformat: ",.6~g",
-    nticks,
-    automargin: true,
-    zeroline: false,
-    gridcolor: "#eaeef2",
-  };
+const onAxis = (scale, value) => (scale.log ? Math.log10(value) : value);
+
+function valueAxis(scale, pixels) {
+  const [low, high] = [scale.low, scale.high].map((value) => onAxis(scale, value));
+  const range = [low - (high - low) * HEADROOM, high + (high - low) * HEADROOM];
+  const [foot, head] = range.map((end) => (scale.log ? 10 ** end : end));
+  const tickvals = [];
+  for (const value of valueTicks({ low: foot, high: head, log: scale.log }, Math.max(pixels / 30, 3))) {
+    const apart = (pixels * (onAxis(scale, value) - onAxis(scale, tickvals.at(-1)))) / (range[1] - range[0]);
+    if (!tickvals.length || apart >= LABEL_PIXELS) tickvals.push(value);
+  }
+  const ticktext = tickvals.map((value) => valueText(value, 6));
+  return { type: scale.log ? "log" : "linear", range, tickvals, ticktext, fixedrange: true, zeroline: false, gridcolor: cssValue("grid") };
+}
+
+// A zoomed panel cuts nothing off.
+function fittedScale(curves, [left, right]) {
+  const values = curves.flatMap(({ x, y }) => y.filter((value, at) => isNumber(value) && x[at] >= left && x[at] <= right));
+  if (!values.length) return null;
+  const [low, high] = [Math.min, Math.max].map((pick) => Math.min(Math.max(values.reduce((a, b) => pick(a, b)), -LARGEST), LARGEST));
+  const pad = high - low > 1e-9 * Math.abs(high) ? 0 : Math.abs(high) / 10 || 1;
+  return { low: low - pad, high: high + pad, log: low > 1 / LARGEST && high / low > LOG_RATIO };
 }
 
 // Segments whose steps repeat are drawn one after another, so a position is not always a step.
@@ -35,125 +90,258 @@ function stepAt(chart, x) {
   return x - (stretch ? stretch[2] : 0);
 }
 
-const spelt = (step) => step.toLocaleString("en-US", { maximumFractionDigits: 4 });
-
-function shiftedTicks(chart, [left, right]) {
-  const rough = (right - left) / 10;
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const whole = chart.stretches.every(([first, last]) => Number.isInteger(first) && Number.isInteger(last));
-  const spacing = Math.max([1, 2, 5, 10].find((factor) => factor * power >= rough) * power, whole ? 1 : 0);
+function stepAxis(chart, [left, right], pixels) {
+  const stretches = chart.stretches ?? [[...chart.range, 0]];
+  const whole = stretches.every(([first, last]) => Number.isInteger(first) && Number.isInteger(last));
+  const spacing = Math.max(roundSpacing(right - left, pixels / (30 + 7 * spelt(Math.round(right)).length)), whole ? 1 : 0);
   const tickvals = [];
-  for (const [first, last, shift] of chart.stretches) {
-    const stop = Math.min(last, right - shift);
-    for (let at = Math.ceil(Math.max(first, left - shift) / spacing); at * spacing <= stop; at++) {
-      const x = at * spacing + shift;
-      if (!tickvals.length || x - tickvals.at(-1) > spacing / 2) tickvals.push(x);
+  for (const [first, last, shift] of stretches) {
+    const start = stretches.length > 1 ? Math.max(first, left - shift) : left;
+    for (const step of multiples(start, Math.min(last, right - shift), spacing)) {
+      if (!tickvals.length || step + shift - tickvals.at(-1) > spacing * 0.99) tickvals.push(step + shift);
     }
   }
-  return { tickvals, ticktext: tickvals.map((x) => spelt(stepAt(chart, x))) };
+  const ticktext = tickvals.map((x) => spelt(stepAt(chart, x)));
+  const title = { text: chart.unit, standoff: 4 };
+  return { type: "linear", range: [left, right], tickvals, ticktext, tickangle: 0, title, zeroline: false, gridcolor: cssValue("grid") };
+}
+
+// The points in range and their neighbours. Of too many, each stretch keeps its lowest, highest and first NaN.
+function visible(curve, [left, right]) {
+  const inside = (at) => curve.x[at] >= left && curve.x[at] <= right;
+  const crosses = (at) => curve.x[at] < left && curve.x[at + 1] > right;
+  let kept = [...curve.x.keys()].filter((at) => inside(at - 1) || inside(at) || inside(at + 1) || crosses(at) || crosses(at - 1));
+  if (kept.length > MAX_DRAWN_POINTS) {
+    const size = Math.ceil((2 * kept.length) / MAX_DRAWN_POINTS);
+    const outline = new Set([kept[0], kept.at(-1)]);
+    for (let start = 0; start < kept.length; start += size) {
+      const part = kept.slice(start, start + size);
+      const sorted = part.filter((at) => isNumber(curve.y[at])).sort((a, b) => curve.y[a] - curve.y[b]);
+      for (const at of [sorted[0], sorted.at(-1), part.find((at) => !isNumber(curve.y[at]))]) outline.add(at);
+    }
+    kept = kept.filter((at) => outline.has(at));
+  }
+  return { ...curve, x: kept.map((at) => curve.x[at]), y: kept.map((at) => curve.y[at]) };
 }
 
 // The line breaks at NaN and inf, and where the steps go back.
-function lineTrace(chart, curve) {
-  const x = [];
-  const y = [];
+function lineTrace(curve, scale) {
+  const [x, y] = [[], []];
+  // SVG cannot place a point that lies very far outside the panel.
+  const reach = 100 * (scale.high - scale.low);
+  const [floor, ceiling] = scale.log ? [scale.low / 1e6, scale.high * 1e6] : [scale.low - reach, scale.high + reach];
   curve.x.forEach((at, index) => {
+    const value = curve.y[index];
     if (at < curve.x[index - 1]) x.push(at), y.push(null);
-    x.push(at), y.push(isNumber(curve.y[index]) ? curve.y[index] : null);
+    x.push(at), y.push(isNumber(value) ? Math.min(Math.max(value, floor), ceiling) : null);
   });
-  // SVG cannot place a dot at 1e308.
-  const dotted = x.length <= MAX_DOTTED_POINTS && y.every((value) => Math.abs(value) < 1e60);
-  return {
-    x,
-    y,
-    name: plain(curve.name),
-    mode: dotted ? "lines+markers" : "lines",
-    line: { color: curve.colour, width: 1.3 },
-    marker: { size: 4 },
-    customdata: x.map((at) => stepAt(chart, at)),
-    hovertemplate: `${chart.unit} %{customdata:,}: <b>%{y:.5~g}</b>`,
-  };
+  const mode = x.length <= MAX_DOTTED_POINTS && !curve.faint ? "lines+markers" : "lines";
+  return { x, y, mode, opacity: curve.faint ? 0.7 : 1, line: { color: themed(curve.colour), width: 1.3 }, marker: { size: 4 } };
 }
 
 // Markers at the edge stand for the points that the axis cannot show.
-function edgeTraces(chart, curve, scale) {
+function edgeTraces(curve, scale, [left, right]) {
   // Values come rounded to six digits, which may put the highest just past the limit.
   const past = (excess, value) => isNumber(value) && excess > 1e-5 * Math.abs(value);
-  return [
+  const edges = [
     ["triangle-up", scale.high, curve.colour, (value) => past(value - scale.high, value)],
     ["triangle-down", scale.low, curve.colour, (value) => past(scale.low - value, value)],
-    ["x-thin-open", scale.high, colourOf("failed"), (value) => !isNumber(value)],
-  ].map(([symbol, edge, color, chosen]) => {
-    const indices = [...curve.y.keys()].filter((index) => chosen(curve.y[index]));
-    return {
-      x: indices.map((index) => curve.x[index]),
-      y: indices.map(() => edge),
-      text: indices.map((index) => `${chart.unit} ${spelt(stepAt(chart, curve.x[index]))}: <b>${curve.y[index]}</b>`),
-      mode: "markers",
-      marker: { symbol, color, size: 7 },
-      hoverinfo: "text",
+    ["x-thin-open", scale.high, COLOURS.failed, (value) => !isNumber(value)],
+  ];
+  return edges.flatMap(([symbol, edge, colour, chosen]) => {
+    const x = curve.x.filter((x, at) => x >= left && x <= right && chosen(curve.y[at]));
+    return x.length ? [{ x, y: x.map(() => edge), mode: "markers", marker: { symbol, color: themed(colour), size: 7 } }] : [];
+  });
+}
+
+function nearestIndex(curve, x) {
+  return curve.x.reduce((best, at, index) => (Math.abs(at - x) < Math.abs(curve.x[best] - x) ? index : best), 0);
+}
+
+function swatch(colour, sign = "━") {
+  return make("span", { style: `color: ${themed(colour)}`, textContent: `${sign} ` });
+}
+
+// `chart` is {unit, range, panels: [{scale, weight, curves, title?}], spans?, stretches?, rollback?, pickCurve?}.
+// The element sends "pick" with the span whose number was clicked, or with `pickCurve` the curve, and "reset".
+class Plot {
+  constructor(element, chart) {
+    this.element = element;
+    this.numbers = make("div", { className: "numbers" });
+    this.canvas = make("div", { className: "canvas", role: "img", ariaLabel: "Chart" });
+    this.cursor = make("div", { className: "cursor", hidden: true });
+    this.tip = make("div", { className: "tip", hidden: true });
+    this.legend = make("div", { className: "legend muted" });
+    element.append(this.numbers, make("div", { className: "frame" }, this.canvas, this.cursor, this.tip), this.legend);
+    this.ready = this.show(chart).then(() => this.listen());
+  }
+
+  listen() {
+    const send = (name, detail) => this.element.dispatchEvent(new CustomEvent(name, { detail }));
+    this.canvas.on("plotly_relayout", (change) => {
+      if ("xaxis.range[0]" in change || "xaxis.range[1]" in change) this.zoom([...this.canvas.layout.xaxis.range], this.chosen);
+    });
+    this.canvas.on("plotly_doubleclick", () => this.zoom(null).then(() => send("reset")));
+    for (const name of ["pointermove", "pointerdown"]) this.canvas.addEventListener(name, (event) => this.hover(event));
+    this.canvas.addEventListener("pointerleave", ({ pointerType }) => pointerType === "mouse" && this.hideTip());
+    this.canvas.addEventListener("click", (event) => {
+      const curve = this.chart.pickCurve && this.hover(event);
+      if (curve) send("pick", curve);
+    });
+    this.numbers.addEventListener("click", ({ target }) => target.span && send("pick", target.span));
+    DARK.addEventListener("change", () => this.draw());
+    new ResizeObserver(() => this.canvas.clientWidth !== this.width && this.draw()).observe(this.canvas);
+  }
+
+  show(chart) {
+    this.chart = chart;
+    return this.zoom(null);
+  }
+
+  // A null range is the whole run. `chosen` is the span to pick out.
+  zoom(range, chosen = null) {
+    Object.assign(this, { range, chosen });
+    return this.draw();
+  }
+
+  async draw() {
+    const { chart, canvas } = this;
+    this.width = canvas.clientWidth;
+    if (!this.width) return;
+    const pad = (chart.range[1] - chart.range[0]) / 100 || 1;
+    const range = this.range ?? [chart.range[0] - pad, chart.range[1] + pad];
+    const [across, down] = [this.width - MARGIN.l - MARGIN.r, canvas.clientHeight - MARGIN.t - MARGIN.b];
+    const spans = (chart.spans ?? []).filter(({ left, right }) => right >= range[0] && left <= range[1]);
+    const layout = {
+      width: this.width,
+      height: canvas.clientHeight,
+      margin: MARGIN,
+      font: { family: getComputedStyle(document.body).fontFamily, color: cssValue("muted"), size: 11 },
+      paper_bgcolor: "rgba(0,0,0,0)",
+      plot_bgcolor: "rgba(0,0,0,0)",
       showlegend: false,
+      hovermode: false,
+      dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger must scroll the page
+      xaxis: stepAxis(chart, range, across),
+      shapes: this.shapes(spans),
+      annotations: [],
     };
-  });
-}
-
-function baseLayout(unit) {
-  return {
-    margin: { l: 75, r: 15, t: 30, b: 45 },
-    font: { family: getComputedStyle(document.body).fontFamily, color: "#59636e" },
-    hoverlabel: { namelength: -1 },
-    xaxis: { title: { text: unit }, gridcolor: "#eaeef2", zeroline: false, exponentformat: "none", separatethousands: true },
-  };
-}
-
-const CONFIG = { responsive: true, displaylogo: false, doubleClick: "reset", modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "resetScale2d", "toImage"]] };
-
-function marksOf(chart) {
-  const upright = (x0, x1, rest) => ({ x0, x1, y0: 0, y1: 1, yref: "paper", layer: "below", ...rest });
-  const label = (x, text, color, xanchor) => ({ x, y: 1, yref: "paper", yanchor: "bottom", xanchor, text, font: { color }, showarrow: false });
-  const shapes = chart.spans.map(({ left, right, colour }) =>
-    upright(left, right, { type: "rect", fillcolor: colour, line: { color: colour, width: 3 }, opacity: 0.14 }),
-  );
-  const annotations = chart.spans.filter((span) => span.label).map((span) => label(span.left, `<b>${span.label}</b>`, span.colour, "center"));
-  for (const [first, , shift] of chart.stretches?.slice(1) ?? []) {
-    shapes.push(upright(first + shift, first + shift, { type: "line", layer: "above", line: { color: "#59636e", width: 1, dash: "dot" } }));
+    const perWeight = (down - TITLE_PIXELS * chart.panels.length) / chart.panels.reduce((sum, { weight }) => sum + weight, 0);
+    const traces = [];
+    let used = 0;
+    chart.panels.forEach((panel, position) => {
+      const yaxis = `y${position ? position + 1 : ""}`;
+      const curves = panel.curves.map((curve) => visible(curve, range));
+      const scale = (this.range && fittedScale(curves, range)) || panel.scale;
+      const top = 1 - (used + TITLE_PIXELS) / down;
+      used += TITLE_PIXELS + panel.weight * perWeight;
+      layout[yaxis.replace("y", "yaxis")] = { ...valueAxis(scale, panel.weight * perWeight), domain: [Math.max(1 - used / down, 0), top] };
+      layout.xaxis.anchor = yaxis;
+      layout.annotations.push(this.title(panel, scale, top, across));
+      const drawn = [...curves.map((curve) => lineTrace(curve, scale)), ...curves.flatMap((curve) => (curve.faint ? [] : edgeTraces(curve, scale, range)))];
+      traces.push(...drawn.map((trace) => ({ ...trace, yaxis })));
+    });
+    this.hideTip();
+    this.drawNumbers(spans, range, across);
+    this.drawLegend(traces);
+    await Plotly.react(canvas, traces, layout, CONFIG);
   }
-  if (chart.rollback) {
-    const [x, text] = chart.rollback;
-    shapes.push(upright(x, x, { type: "line", layer: "above", line: { color: colourOf("healthy"), width: 1, dash: "dash" } }));
-    annotations.push(label(x, `${text}\u00a0\u00a0`, colourOf("healthy"), "right"));
+
+  title(panel, scale, y, across) {
+    const [name, most] = [panel.title ?? panel.curves[0].name, Math.floor(across / 7.5) - 12];
+    const text = plain(name.length > most ? `…${name.slice(-most)}` : name) + (scale.log ? " (log scale)" : "");
+    const font = { size: 12, color: panel.title ? cssValue("muted") : themed(panel.curves[0].colour) };
+    return { text, font, x: 0, y, xref: "paper", yref: "paper", xanchor: "left", yanchor: "bottom", showarrow: false, bgcolor: cssValue("paper") };
   }
-  return { shapes, annotations };
+
+  shapes(spans) {
+    const upright = (x0, x1, rest) => ({ x0, x1, y0: 0, y1: 1, yref: "paper", layer: "below", ...rest });
+    const line = (x, colour, dash) => upright(x, x, { type: "line", line: { color: themed(colour), width: 1, dash } });
+    const shapes = spans.slice(0, MAX_SHADED).map(({ left, right, colour }) =>
+      upright(left, right, { type: "rect", fillcolor: themed(colour), line: { color: themed(colour), width: 3 }, opacity: 0.16 }),
+    );
+    for (const [first, , shift] of this.chart.stretches?.slice(1) ?? []) shapes.push(line(first + shift, COLOURS.inconclusive, "dot"));
+    if (this.chart.rollback) shapes.push(line(this.chart.rollback[0], COLOURS.healthy, "dash"));
+    return shapes;
+  }
+
+  // Spans come worst first, so where numbers would overlap, the worse event keeps its own.
+  drawNumbers(spans, [left, right], across) {
+    const taken = [];
+    const buttons = [...spans.filter((span) => span === this.chosen), ...spans].flatMap((span) => {
+      if (!span.number) return [];
+      const half = 8 + 4 * String(span.number).length;
+      const x = Math.min(MARGIN.l + (Math.max(span.left - left, 0) / (right - left)) * across, this.width - half);
+      if (taken.some(([other, otherHalf]) => Math.abs(x - other) < half + otherHalf)) return [];
+      taken.push([x, half]);
+      const style = `left: ${x}px; --tone: ${themed(span.colour)}`;
+      return [make("button", { type: "button", span, style, ariaLabel: `Event ${span.number}`, ariaPressed: span === this.chosen }, span.number)];
+    });
+    this.numbers.replaceChildren(...buttons.sort((a, b) => a.span.number - b.span.number));
+  }
+
+  drawLegend(traces) {
+    const { chart } = this;
+    const has = (...symbols) => traces.some(({ marker }) => symbols.includes(marker.symbol));
+    const named = chart.panels.flatMap((panel) => panel.curves.slice(panel.title ? 0 : 1)).filter(({ faint }) => !faint);
+    const items = [
+      ...new Map(named.map(({ name, colour }) => [name, [swatch(colour), name]])).values(),
+      chart.rollback && [swatch(COLOURS.healthy, "╎"), chart.rollback[1]],
+      chart.stretches?.length > 1 && ["┊ resume"],
+      has("triangle-up", "triangle-down") && ["▲▼ off the scale"],
+      has("x-thin-open") && [swatch(COLOURS.failed, "×"), "NaN or inf"],
+      [this.range ? "Double-click for the whole run" : "Drag to zoom"],
+    ];
+    this.legend.replaceChildren(...items.filter(Boolean).map((parts) => make("span", {}, ...parts)));
+  }
+
+  hideTip() {
+    this.tip.hidden = this.cursor.hidden = true;
+  }
+
+  // Shows every curve's value at the step under the pointer, or with `pickCurve` the nearest's. Returns the first.
+  hover({ clientX, clientY }) {
+    const { chart, canvas } = this;
+    const box = canvas.getBoundingClientRect();
+    const [left, right] = canvas.layout.xaxis.range;
+    const perPixel = (right - left) / (box.width - MARGIN.l - MARGIN.r);
+    const pointed = left + (clientX - box.left - MARGIN.l) * perPixel;
+    let curves = chart.panels.flatMap((panel) => panel.curves).filter(({ x }) => x.length);
+    if (chart.pickCurve) curves = this.curveNear(curves, pointed, perPixel, box.bottom - MARGIN.b - clientY);
+    if (!curves.length || pointed < left || pointed > right) return this.hideTip();
+
+    const x = curves[0].x[nearestIndex(curves[0], pointed)];
+    const place = (at) => `${chart.unit} ${spelt(stepAt(chart, at))}`;
+    const rows = curves.map((curve) => {
+      const at = nearestIndex(curve, x);
+      const elsewhere = curve.x[at] === x ? "" : ` at ${place(curve.x[at])}`;
+      return make("div", {}, swatch(curve.colour), `${curve.name} `, make("b", {}, valueText(curve.y[at])), elsewhere);
+    });
+    const offset = Math.min(Math.max(MARGIN.l + (x - left) / perPixel, 0), box.width - 1);
+    this.tip.replaceChildren(make("b", {}, place(x)), ...rows);
+    this.tip.hidden = this.cursor.hidden = false;
+    this.cursor.style.left = `${offset}px`;
+    const beside = offset > box.width / 2 ? offset - 12 - this.tip.offsetWidth : offset + 12;
+    this.tip.style.left = `${Math.max(Math.min(beside, box.width - this.tip.offsetWidth), 0)}px`;
+    return curves[0];
+  }
+
+  // The curve of the first panel that passes within a finger's width of the pointer, if any.
+  curveNear(curves, x, perPixel, height) {
+    const { type, range, domain } = this.canvas.layout.yaxis;
+    const pixels = domain[1] * (this.canvas.clientHeight - MARGIN.t - MARGIN.b);
+    const distance = (curve) => {
+      const at = nearestIndex(curve, x);
+      const share = (onAxis({ log: type === "log" }, curve.y[at]) - range[0]) / (range[1] - range[0]);
+      return Math.hypot(share * pixels - height, (curve.x[at] - x) / perPixel);
+    };
+    const near = curves.map((curve) => [distance(curve), curve]).filter(([away]) => away < 30);
+    return near.sort((a, b) => a[0] - b[0]).slice(0, 1).map(([, curve]) => curve);
+  }
 }
 
-// The panels share one horizontal axis, which links their zoom.
-async function drawChart(element, chart) {
-  const layout = { ...baseLayout(chart.unit), ...marksOf(chart), height: chartHeight(chart) };
-  const total = chart.panels.reduce((sum, panel) => sum + panel.weight, 0);
-  const traces = [];
-  let top = 1;
-  chart.panels.forEach(({ scale, weight, curves }, position) => {
-    const suffix = position ? position + 1 : "";
-    const bottom = Math.max(top - weight / total, 0);
-    const title = { text: plain(curves[0].name), font: { color: curves[0].colour, size: 12 }, standoff: 10 };
-    layout[`yaxis${suffix}`] = { ...valueAxis(scale, weight > 1 ? 6 : 4), title, domain: [bottom, position ? top - 0.15 / total : top] };
-    layout.xaxis.anchor = `y${suffix}`;
-    const lines = curves.map((curve) => ({ ...lineTrace(chart, curve), showlegend: curves.length > 1 }));
-    const edges = edgeTraces(chart, curves[0], scale).filter((trace) => trace.x.length);
-    traces.push(...[...lines, ...edges].map((trace) => ({ ...trace, yaxis: `y${suffix}` })));
-    top = bottom;
-  });
-  layout.legend = { x: 1, xanchor: "right", y: 0.97, bgcolor: "#fffc" };
-  layout.showlegend = chart.panels[0].curves.length > 1;
-  layout.xaxis.range = padded(chart.range);
-
-  const shifted = chart.stretches?.some(([, , shift]) => shift);
-  if (shifted) Object.assign(layout.xaxis, shiftedTicks(chart, chart.range));
-  await Plotly.newPlot(element, traces, layout, CONFIG);
-  if (!shifted) return;
-  element.on("plotly_relayout", (change) => {
-    if ("xaxis.tickvals" in change) return;
-    const { tickvals, ticktext } = shiftedTicks(chart, element.layout.xaxis.range);
-    Plotly.relayout(element, { "xaxis.tickvals": tickvals, "xaxis.ticktext": ticktext });
-  });
+// The chart's height follows its panels. page.css bounds it by the window.
+function drawChart(element, chart) {
+  element.style.setProperty("--weight", chart.panels.reduce((sum, { weight }) => sum + weight, 0));
+  return new Plot(element, chart);
 }

@@ -6,13 +6,17 @@ const table = document.getElementById("runs");
 const filters = document.getElementById("filters");
 const overlay = document.getElementById("overlay");
 const more = document.getElementById("more");
-const runs = [...table.tBodies].map((body, rank) => ({ body, rank, chart: CHARTS[rank] }));
+const runs = [...table.tBodies].map((body, rank) => ({ body, rank, ...CHARTS[rank] }));
 let limit = PAGE_ROWS;
+let overlaid;
 
-function matches({ body, chart }) {
-  const { text, ...choices } = Object.fromEntries(new FormData(filters));
-  const chosen = ([name, value]) => !value || body.dataset[name].split(" ").includes(value);
-  return chart.name.toLowerCase().includes(text.trim().toLowerCase()) && Object.entries(choices).every(chosen);
+// As on the command line, a kind and a cause must be those of the same event.
+function matches(run) {
+  const { text, verdict, ending, kind, cause } = Object.fromEntries(new FormData(filters));
+  const allows = (wanted, value) => !wanted || wanted === value;
+  const hasEvent = run.events.some((event) => allows(kind, event[0]) && allows(cause, event[1]));
+  const isNamed = run.name.toLowerCase().includes(text.trim().toLowerCase());
+  return isNamed && allows(verdict, run.verdict) && allows(ending, run.ending) && (hasEvent || !(kind || cause));
 }
 
 function refresh() {
@@ -22,7 +26,9 @@ function refresh() {
   more.hidden = found.length <= limit;
   const drawn = found.length > MAX_OVERLAID ? `; the first ${MAX_OVERLAID} are drawn` : "";
   filters.querySelector("output").value = `${spelt(found.length)} of ${spelt(runs.length)} runs${drawn}`;
-  return drawOverlay(found.slice(0, MAX_OVERLAID));
+  const chart = overlayChart(found.slice(0, MAX_OVERLAID));
+  if (overlaid) overlaid.show(chart);
+  else overlaid = drawChart(overlay, chart);
 }
 
 // One run that blew up must not flatten the others.
@@ -32,29 +38,30 @@ function sharedScale(scales) {
   const reach = 10 * sizes[(sizes.length - 1) >> 1];
   const high = Math.min(Math.max(...scales.map((scale) => scale.high)), reach);
   const low = Math.max(Math.min(...scales.map((scale) => scale.low)), -reach);
-  return { low, high, log: low > 0 && high / low > 25 };
+  return { low, high, log: low > 0 && high / low > LOG_RATIO };
 }
 
-function drawOverlay(drawn) {
+function overlayChart(drawn) {
+  const charts = drawn.map(({ chart }) => chart);
   // In reverse, so that the first rows are drawn on top.
-  const traces = drawn.toReversed().map(({ body, chart, rank }) => {
-    const curve = { ...chart.panels[0].curves[0], name: chart.name, colour: colourOf(body.dataset.verdict) };
-    return { ...lineTrace(chart, curve), mode: "lines", opacity: 0.7, meta: rank };
-  });
-  const yaxis = { ...valueAxis(sharedScale(drawn.map(({ chart }) => chart.panels[0].scale))), title: { text: "loss" } };
-  return Plotly.react(overlay, traces, { ...baseLayout("step"), yaxis, showlegend: false }, CONFIG);
+  const curves = drawn.toReversed().map((run) => ({ ...run.chart.panels[0].curves[0], name: run.name, colour: COLOURS[run.tone], faint: true, run }));
+  const ends = charts.length ? charts.flatMap(({ range }) => range) : [0, 1];
+  return {
+    unit: [...new Set(charts.map(({ unit }) => unit))].join(" or ") || "step",
+    range: [Math.min(...ends), Math.max(...ends)],
+    panels: [{ title: "loss", weight: 2.2, curves, scale: sharedScale(charts.map(({ panels }) => panels[0].scale)) }],
+    pickCurve: true,
+  };
 }
 
-function toggle({ body, chart }, open = body.rows.length === 1) {
-  body.querySelector(".name button").setAttribute("aria-expanded", open);
-  if (body.rows[1]) {
-    Plotly.purge(body.querySelector(".chart"));
-    body.rows[1].remove();
+function toggle(run, open = !run.detail || run.detail.hidden) {
+  const { body, chart } = run;
+  body.querySelector(".name button").ariaExpanded = open;
+  if (!run.detail) {
+    run.detail = body.appendChild(body.querySelector("template").content.firstElementChild.cloneNode(true));
+    drawChart(run.detail.querySelector(".chart"), chart);
   }
-  if (open) {
-    body.append(body.querySelector("template").content.cloneNode(true));
-    drawChart(body.querySelector(".chart"), chart);
-  }
+  run.detail.hidden = !open;
 }
 
 // NaN and inf sort as the largest numbers, and an empty cell comes last either way.
@@ -64,15 +71,18 @@ function sortKey(cell) {
   return "order" in cell.dataset ? (Number.isNaN(Number(text)) ? Number.MAX_VALUE : Number(text)) : text;
 }
 
+// Losses sort lowest first. A failed run's loss means nothing, such as a 0 that hides a NaN, so it comes last.
 function sortBy(heading) {
-  const descending = heading.ariaSort ? heading.ariaSort === "ascending" : heading.classList.contains("number");
+  const isLoss = "loss" in heading.dataset;
+  const isLast = (run) => run.key === null || (isLoss && run.verdict === "failed");
+  const descending = heading.ariaSort ? heading.ariaSort === "ascending" : heading.classList.contains("number") && !isLoss;
   for (const other of heading.parentElement.cells) other.ariaSort = null;
   heading.ariaSort = descending ? "descending" : "ascending";
   const collator = new Intl.Collator("en", { numeric: true });
   for (const run of runs) run.key = sortKey(run.body.rows[0].cells[heading.cellIndex]);
   runs.sort((a, b) => {
-    if (a.key === null || b.key === null) return (a.key === null) - (b.key === null) || a.rank - b.rank;
-    const order = isNumber(a.key) ? a.key - b.key : collator.compare(a.key, b.key);
+    if (isLast(a) || isLast(b)) return isLast(a) - isLast(b) || a.rank - b.rank;
+    const order = isNumber(a.key) && isNumber(b.key) ? a.key - b.key : collator.compare(a.key, b.key);
     return (descending ? -order : order) || a.rank - b.rank;
   });
   for (const run of runs) table.append(run.body);
@@ -89,10 +99,10 @@ more.addEventListener("click", () => {
   limit *= 3;
   refresh();
 });
-refresh().then(() =>
-  overlay.on("plotly_click", ({ points }) => {
-    const run = runs.find(({ rank }) => rank === points[0].data.meta);
-    toggle(run, true);
-    run.body.scrollIntoView({ behavior: "smooth" });
-  }),
-);
+overlay.addEventListener("pick", ({ detail: { run } }) => {
+  toggle(run, true);
+  run.body.scrollIntoView();
+});
+// After Back, the browser fills in the filters again, but only once the page has loaded.
+addEventListener("pageshow", () => setTimeout(refresh));
+refresh();

@@ -1,0 +1,126 @@
+"""What a reader needs first: the cause, the checkpoint, what to do, how the run ended, and any warning."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from losscheck._core.results import Event, Summary
+from losscheck._core.words import capital, listing, named_step
+from losscheck._endings import describe
+from losscheck._reports.view import wording
+
+Entry = tuple[str, tuple[str, ...]]
+"""A label, and the sentences under it."""
+
+
+def filled(*entries: tuple[str, Iterable[str | None]]) -> tuple[Entry, ...]:
+    """The entries that have something to say, each sentence once."""
+    distinct = ((label, tuple(dict.fromkeys(filter(None, sentences)))) for label, sentences in entries)
+    return tuple(entry for entry in distinct if entry[1])
+
+
+def answer(summary: Summary) -> tuple[Entry, ...]:
+    main, stopped = wording.main_event(summary.events), wording.stopped_short(summary)
+    message = (stopped and summary.ending.message) or (main.message if main else None)
+    return filled(
+        ("Cause", [_main_cause(main, summary)] if main else []),
+        ("Ending", ending_entry(summary) if stopped else ()),
+        ("Log says", [quoted(message, summary)]),
+        ("Checkpoint", [_checkpoint(main, summary)]),
+        ("Advice", _advice(main, summary)),
+        ("Warning", [note.message for note in wording.warnings(summary)]),
+    )
+
+
+def gist(summary: Summary) -> str:
+    """The cause, the checkpoint's step and the ending, with no path to make them long."""
+    main = wording.main_event(summary.events)
+    parts = [f"Cause: {wording.cause_name(main.cause)}."] if main else []
+    if main and not main.recovered:
+        at = "none known" if main.rollback_step is None else named_step(summary.step_kind, main.rollback_step)
+        parts.append(f"Last safe checkpoint: {at}.")
+    elif wording.stopped_short(summary) and summary.ending.resume_step is not None:
+        parts.append(f"Last safe checkpoint: {named_step(summary.step_kind, summary.ending.resume_step)}.")
+    elif main:
+        parts.append("No rollback needed.")
+    ending = [
+        f"{capital(text).rstrip('.')}." for text in ending_entry(summary) if summary.ending.state != "unknown"
+    ]
+    return " ".join([*parts, *ending])
+
+
+def cause_sentence(event: Event) -> str:
+    candidates = listing([wording.cause_name(cause) for cause in event.candidates], "or")
+    doubt = f" Candidates: {candidates}." if candidates and event.cause == "unknown" else ""
+    return f"{capital(wording.cause_name(event.cause))}.{doubt}"
+
+
+def ending_entry(summary: Summary) -> tuple[str, ...]:
+    ending = summary.ending
+    if ending.state == "unknown":
+        return ("not shown by the log",)
+    sentence = describe(ending, summary.step_kind)
+    if not wording.stopped_short(summary):
+        return (sentence,)
+    if ending.state == "incomplete":
+        sentence += ": killed, or still running"
+    if ending.last_write is not None:
+        sentence += f". Last write: {datetime.fromtimestamp(ending.last_write, UTC):%Y-%m-%d %H:%M} UTC"
+    return (f"{capital(sentence)}.",)
+
+
+def quoted(message: str | None, summary: Summary) -> str | None:
+    """A message from the log. That which ended the run comes with where to find it."""
+    ending = summary.ending
+    if message is None or message != ending.message:
+        return message
+    place = [
+        ending.rank is not None and f"rank {ending.rank}",
+        ending.path,
+        ending.line and f"line {ending.line:,}",
+    ]
+    where = ", ".join(part for part in place if isinstance(part, str))
+    return f"{message} ({where})" if where else message
+
+
+def last_safe(summary: Summary, at: float, path: str | None) -> str:
+    return f"The last safe one is at {named_step(summary.step_kind, at)}" + (f": {path}" if path else ".")
+
+
+def _main_cause(main: Event, summary: Summary) -> str:
+    mixed = main.recovered and any(other.cause != main.cause for other in summary.events)
+    return "Of the worst event: " * mixed + cause_sentence(main)
+
+
+def _checkpoint(main: Event | None, summary: Summary) -> str | None:
+    ending = summary.ending
+    if main and not main.recovered:
+        if main.rollback_step is not None:
+            return last_safe(summary, main.rollback_step, main.rollback_path)
+        if main.spoilt_steps:
+            return "None is safe: all were saved after the trouble began."
+        return "None is known from before the trouble began."
+    if wording.stopped_short(summary):
+        if ending.resume_step is None:
+            return "None is known to resume from."
+        return last_safe(summary, ending.resume_step, ending.resume_path)
+    if main and main.rollback_step is not None:
+        which = "worst event" if len(summary.events) > 1 else "event"
+        at = named_step(summary.step_kind, main.rollback_step)
+        return f"No rollback needed. The last one before the {which} is at {at}."
+    # A warning may name a checkpoint of its own, as overfitting does.
+    is_clear = summary.verdict != "inconclusive" and not wording.warnings(summary)
+    return "No rollback needed." if main or is_clear else None
+
+
+def _advice(main: Event | None, summary: Summary) -> list[str]:
+    """The first thing to do about the main event, and how to go on from a stop that did no damage."""
+    ending = summary.ending
+    advice = list(main.advice[:1]) if main else []
+    is_damaged = main and not main.recovered and main.advice != ending.advice
+    if wording.stopped_short(summary) and not is_damaged:
+        advice = [*ending.advice, *advice]
+        if ending.resume_flag and not any(ending.resume_flag in sentence for sentence in advice):
+            advice.append(f"Resume with {ending.resume_flag}")
+    return advice

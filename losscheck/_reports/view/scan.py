@@ -1,0 +1,59 @@
+"""The one view of a scan that every medium lays out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from losscheck._core.results import Scan, Summary
+from losscheck._core.words import number, step
+from losscheck._endings import describe
+from losscheck._reports.view import wording
+from losscheck._reports.view.answer import Entry
+
+Cell = tuple[str, float | None]
+"""Its text, and the number that it sorts by, where it has one."""
+
+
+@dataclass(frozen=True)
+class ScanColumn:
+    title: str
+    cells: list[Cell]
+    is_loss: bool = False
+
+
+class ScanView:
+    def __init__(self, scan: Scan) -> None:
+        self.scan = scan
+        self.counts = wording.verdict_counts((run.verdict for run in scan.runs), len(scan.skipped))
+        self.answer: tuple[Entry, ...] = ()
+
+    @cached_property
+    def columns(self) -> list[ScanColumn]:
+        """For a medium with room for more than the name, the verdict and what happened. None is empty."""
+        columns = [
+            self._column("Last loss", lambda run: _cell(run.loss.last), is_loss=True),
+            self._column("Ending", _ending),
+            self._column("Steps lost", _lost),
+            self._column("Peak LR", lambda run: _cell(run.traits.get("peak_lr"))),
+        ]
+        return [column for column in columns if any(text for text, _ in column.cells)]
+
+    def _column(self, title: str, cell: Callable[[Summary], Cell], is_loss: bool = False) -> ScanColumn:
+        return ScanColumn(title, list(map(cell, self.scan.runs)), is_loss)
+
+
+def _cell(value: float | str | None) -> Cell:
+    return (value or "", None) if value is None or isinstance(value, str) else (number(value), value)
+
+
+def _ending(run: Summary) -> Cell:
+    return describe(replace(run.ending, reason=None), run.step_kind), None
+
+
+def _lost(run: Summary) -> Cell:
+    return (
+        f"{step(run.steps_lost)} ({wording.share(run.share_lost)})" if run.steps_lost else "",
+        run.steps_lost,
+    )

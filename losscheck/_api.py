@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from losscheck import _analysis, _fleet, _runs
+from losscheck._checkpoints.inspect import inspected
 from losscheck._config import changed
 from losscheck._core.errors import LosscheckError
 from losscheck._core.model import Run
@@ -41,7 +42,7 @@ def load(
     runs, skipped = _runs.load(_paths(path), ReadOptions(format, metric, pattern, run), join)
     for log in skipped:
         warnings.warn(f"skipped {log.path}: {log.reason}", stacklevel=2)
-    return runs
+    return inspected(runs)
 
 
 def analyze(

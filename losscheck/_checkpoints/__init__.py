@@ -1,1 +1,1 @@
-"""Checkpoints on disk: `names` recognises them, and `dating` puts them on the steps of a run."""
+"""Checkpoints on disk: `names` recognises them, `dating` puts them on a run's steps, `verify` reads them."""

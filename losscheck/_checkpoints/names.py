@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 _WEIGHTS = re.compile(
     r"(?i)(.+?)(\.(pt|pth|ckpt|bin|safetensors|h5|hdf5|keras|weights|caffemodel|pdparams|nemo|tar))+"
@@ -18,7 +18,12 @@ _NUMBERED = re.compile(r"(?i)(?:checkpoint|ckpt|model)[-_](?:\d+_)?(\d+)")
 _FOLDER = re.compile(
     r"(?i)(?:checkpoint[-_]?)?(?:global_?step|step|iter|epoch)[-_=]?\d+(-unsharded)?|(?:checkpoint|ckpt)[-_]\d+"
 )
+_LIGHTNING = re.compile(r"epoch=(\d+)-step=(\d+)(?:-.*)?\.ckpt")
+_TIMM = re.compile(r"checkpoint-(\d+)\.pth\.tar")
 _NOT_THE_MODEL = re.compile(r"(?i)optim|sched|rng|meta|sample|scaler")
+_TRAINING_STATE = re.compile(
+    r"(?i)optim(?!ized)|sched|rng|random_states|sampler|scaler|training_args|extra_state|dataloader|^data\.pt$"
+)
 
 
 class NamedCheckpoint(NamedTuple):
@@ -27,12 +32,18 @@ class NamedCheckpoint(NamedTuple):
     path: str
     step: int | None
     epoch: int | None
+    scheme: Literal["named", "number", "lightning"] = "named"
+    """What `dating` must know. A file's bare "number" may count steps or epochs."""
 
 
 def checkpoint_named(name: str, is_folder: bool) -> NamedCheckpoint | None:
     """The checkpoint that a file or folder of this name is."""
     if is_folder:
         stem = name if _FOLDER.fullmatch(name) else None
+    elif found := _LIGHTNING.fullmatch(name):
+        return NamedCheckpoint(name, int(found[2]), int(found[1]), "lightning")
+    elif found := _TIMM.fullmatch(name):
+        return NamedCheckpoint(name, None, int(found[1]))
     elif found := _TENSORFLOW.fullmatch(name):
         return NamedCheckpoint(found[1], int(found[2]), None)
     elif (found := _GLOVE.fullmatch(name)) and (found[2] == "bin" or "vec" in name):
@@ -44,10 +55,14 @@ def checkpoint_named(name: str, is_folder: bool) -> NamedCheckpoint | None:
     step, epoch = _STEP.search(stem), _EPOCH.search(stem)
     if step or epoch:
         return NamedCheckpoint(name, int(step[1]) if step else None, int(epoch[1]) if epoch else None)
-    # A bare number counts what the log counts.
-    return (
-        NamedCheckpoint(name, int(found[1]), int(found[1])) if (found := _NUMBERED.fullmatch(stem)) else None
-    )
+    if found := _NUMBERED.fullmatch(stem):
+        return NamedCheckpoint(name, int(found[1]), int(found[1]), "named" if is_folder else "number")
+    return None
+
+
+def is_training_state(name: str) -> bool:
+    """Whether a file within a checkpoint holds what only a resume needs."""
+    return bool(_TRAINING_STATE.search(name))
 
 
 def is_weights(name: str) -> bool:

@@ -7,6 +7,7 @@ import click
 from losscheck._cli import options
 from losscheck._cli.gate import exit_status
 from losscheck._cli.output import writing, writing_text
+from losscheck._cli.progress import progress_bar
 from losscheck._core.errors import LosscheckError
 from losscheck._core.options import ReadOptions
 from losscheck._core.settings import Settings
@@ -18,6 +19,9 @@ from losscheck._core.settings import Settings
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a bug report or a CI summary.")
 @options.plot_option
 @click.option("--html", type=click.Path(), metavar="FILE", help="Also save one page that works offline.")
+@click.option(
+    "--verify", is_flag=True, help="Read the checkpoints, and recommend none that is damaged or not finite."
+)
 @options.window_options
 @options.join_option
 @options.fail_on_option
@@ -29,6 +33,7 @@ def analyze(
     markdown: bool,
     plot: str | None,
     html: str | None,
+    verify: bool,
     before: int,
     after: int,
     join: bool,
@@ -54,10 +59,13 @@ def analyze(
         raise LosscheckError("--html writes a file; give it a name, such as report.html")
 
     from losscheck._analysis import analyze as judge
+    from losscheck._checkpoints.inspect import inspected
     from losscheck._reports.view.report import AnalysisView
     from losscheck._runs import load
 
     runs, skipped = load(paths, read_options, join)
+    with progress_bar() as progress:
+        runs = inspected(runs, verify, progress)
     reports = [judge(run, settings) for run in runs]
     # A window that the user has sized is printed whole.
     view = AnalysisView(reports, skipped, before, after, abridged=all(map(_is_default, ("before", "after"))))

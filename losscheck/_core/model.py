@@ -171,11 +171,35 @@ class Facts:
 
 
 @dataclass(frozen=True)
+class Verification:
+    """What the files of a checkpoint show."""
+
+    state: Literal["ok", "not_finite", "damaged", "unchecked"] = "unchecked"
+    fault: str | None = None
+    """A clause on why the state is not "ok"."""
+    resumable: bool | None = None
+    not_finite: tuple[str, ...] = ()
+    """Names of tensors."""
+    holds: tuple[str, ...] = ()
+    lacks: tuple[str, ...] = ()
+    """Of "optimizer", "scheduler" and "scaler": those saved, and those that a resume would miss."""
+    step: float | None = None
+    """As the checkpoint itself gives it."""
+    has_weights: bool = True
+    """False where a listing alone shows them to be gone."""
+
+    @property
+    def is_bad(self) -> bool:
+        return self.state in ("not_finite", "damaged")
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     """A checkpoint that exists in the run's folder."""
 
     step: float
     path: str
+    verification: Verification = Verification()
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from losscheck._core.model import Floats, Note, Run, StepKind
+from losscheck._core.model import Floats, Note, Run, StepKind, Verification
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -206,3 +206,14 @@ class Scan:
         from losscheck._reports.view.scan import ScanView
 
         return f"<Scan of {ScanView(self).counts.removesuffix('.')}>"
+
+
+@dataclass(frozen=True)
+class CheckpointReport:
+    """One row of `losscheck checkpoints`."""
+
+    path: str
+    step: float | None
+    step_kind: StepKind
+    verification: Verification
+    spoilt_by: Event | None = None

@@ -37,7 +37,8 @@ class File:
         self.name = name
         self.local_path = local_path
         self._neighbour = neighbour
-        self._opener = opener
+        self.raw = opener
+        """Opens the bytes as they are stored, for a format that is read by seeking."""
         self._archive_notes: list[Note] = []
         self._decoder = Decoder()
 
@@ -93,7 +94,7 @@ class File:
     def chunks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
         """The unpacked content. A cut or corrupt archive gives what it can, and leaves a note."""
         try:
-            with self._opener() as raw:
+            with self.raw() as raw:
                 codec = packing.codec_of(raw.read(packing.MAGIC_BYTES))
                 raw.seek(0)
                 if codec:

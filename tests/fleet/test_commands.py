@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from losscheck._cli import fleet_options
+from losscheck._cli import progress
 from tests.helpers import SAMPLES, cli
 
 
@@ -106,8 +106,8 @@ def test_no_log_of_the_tree_is_overwritten(tree, command, log):
 
 def test_the_progress_bar_waits_then_draws_and_erases_itself(capsys, monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(fleet_options.time, "monotonic", lambda: now[0])
-    bar = fleet_options._Bar()
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
+    bar = progress._Bar()
     bar.draw(1, 4)
     assert capsys.readouterr() == ("", "")
     now[0] = 70

@@ -1,0 +1,137 @@
+"""Reads a checkpoint, to say whether it is whole, finite and resumable."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from losscheck._checkpoints.files import holds_model, listed_faults, lost_weights
+from losscheck._checkpoints.finite import bad_value
+from losscheck._checkpoints.names import is_weights
+from losscheck._checkpoints.tensors import Contents, DamagedFileError, contents_of
+from losscheck._core.model import Verification
+from losscheck._core.words import count, listing
+from losscheck._storage.pickles import saved_attributes
+from losscheck._storage.sources import Source, below
+
+Progress = Callable[[int, int], None]
+"""Is told the bytes read so far, and of how many."""
+
+MAX_SMALL_BYTES = 64 << 20
+"""Of an index, a Trainer's state or its arguments. A larger one is left unread, to bound the memory."""
+NAMED_TENSORS = 3
+
+_STATE = {
+    "optimizer": re.compile(r"(?i)optim(?!.*sched)|(?<![a-z])opt(?:_state|_state_dict)?$"),
+    "scheduler": re.compile(r"(?i)sched|extra_state_world"),
+    "scaler": re.compile(r"(?i)scaler|MixedPrecision|amp_scaling"),
+}
+"""How files, and the keys inside them, are named."""
+
+
+def verify_all(checkpoints: Sequence[Sequence[Source]], progress: Progress | None) -> list[Verification]:
+    """Each checkpoint is given as its files."""
+    total, done = sum(file.size for files in checkpoints for file in files), 0
+
+    def advance(read: int) -> None:
+        nonlocal done
+        done += read
+        if progress:
+            progress(done, total)
+
+    results = []
+    for files in checkpoints:
+        end = done + sum(file.size for file in files)
+        results.append(_verify(files, advance))
+        advance(end - done)
+    return results
+
+
+def _verify(files: Sequence[Source], advance: Callable[[int], None]) -> Verification:
+    binary = [file for file in files if is_weights(file.basename)]
+    if fault := lost_weights(files) or next(listed_faults(binary), None):
+        return Verification("damaged", fault, resumable=False)
+    contents: dict[Source, Contents] = {}
+    bad: dict[str, str] = {}
+    try:
+        for file in files:
+            if file.name.endswith((".index.json", "trainer_state.json")):
+                _check_json(file, files)
+            elif file in binary and (found := _read(file, advance, bad)):
+                contents[file] = found
+        state = _saved_state(files, contents)
+        lacks = tuple(part for part in _needed(files) if part not in state)
+    except DamagedFileError as error:
+        return Verification("damaged", f"{file.name} {error}", resumable=False)
+    except OSError as error:
+        return Verification(
+            "unchecked", f"{file.name} cannot be read: {str(error.strerror or error).lower()}"
+        )
+
+    unread = [file.name for file in files if holds_model(file) and file not in contents]
+    step = next(
+        (one.step for file, one in contents.items() if one.step is not None and holds_model(file)), None
+    )
+    # A file that was not read may hold the optimizer too.
+    resumable, lacks = (None, ()) if lacks and unread else (not lacks, lacks)
+    if bad:
+        return Verification("not_finite", _describe(bad), resumable, tuple(bad), state, lacks, step)
+    if unread:
+        return Verification("unchecked", f"{unread[0]} is in a format that is not read", resumable, (), state)
+    return Verification("ok", None, resumable, (), state, lacks, step)
+
+
+def _read(file: Source, advance: Callable[[int], None], bad: dict[str, str]) -> Contents | None:
+    """Adds each tensor that is not finite to `bad`, with "NaN" or "inf"."""
+    with file.open().raw() as stream:
+        contents = contents_of(stream, file.name)
+        if contents and (holds_model(file) or _STATE["optimizer"].search(file.name)):
+            prefix = "" if holds_model(file) else f"{file.name}:"
+            for tensor in sorted(contents.tensors, key=lambda tensor: tensor.start):
+                if value := bad_value(stream, tensor, advance):
+                    bad[prefix + tensor.name or file.name] = value
+        return contents
+
+
+def _check_json(file: Source, files: Sequence[Source]) -> None:
+    """A resume parses these, and loads every shard that an index lists."""
+    if file.size > MAX_SMALL_BYTES:
+        return
+    try:
+        with file.open().raw() as stream:
+            shards = set(map(str, json.load(stream).get("weight_map", {}).values()))
+    except (ValueError, AttributeError, RecursionError):
+        raise DamagedFileError("is cut or corrupt: it is not whole JSON") from None
+    names = {other.name for other in files}
+    for shard in sorted(shards):
+        if below(posixpath.dirname(file.name), shard) not in names:
+            raise DamagedFileError(f"lists {shard}, which is missing")
+
+
+def _saved_state(files: Sequence[Source], contents: dict[Source, Contents]) -> tuple[str, ...]:
+    names = [file.name for file in files if not holds_model(file) and not file.name.endswith(".json")]
+    names += [key for one in contents.values() for key in one.keys]
+    return tuple(part for part, pattern in _STATE.items() if any(map(pattern.search, names)))
+
+
+def _needed(files: Sequence[Source]) -> Iterator[str]:
+    """Only Trainer is known to always have a scheduler. Without its file it skips the optimizer's too."""
+    yield "optimizer"
+    by_name = {file.name: file for file in files}
+    if "latest" in by_name:  # DeepSpeed keeps both inside its own files.
+        return
+    if "trainer_state.json" in by_name or "training_args.bin" in by_name:
+        yield "scheduler"
+    if (arguments := by_name.get("training_args.bin")) and arguments.size <= MAX_SMALL_BYTES:
+        with arguments.open().raw() as stream:
+            if saved_attributes(stream.read()).get("fp16") is True:
+                yield "scaler"
+
+
+def _describe(bad: dict[str, str]) -> str:
+    names = list(bad)[:NAMED_TENSORS]
+    more = [f"{len(bad) - len(names):,} more"] if len(bad) > len(names) else []
+    values = " or ".join(sorted(set(bad.values())))
+    return f"{values} in {count(len(bad), 'tensor')}: {listing([*names, *more])}"

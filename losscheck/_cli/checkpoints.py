@@ -1,0 +1,44 @@
+"""losscheck checkpoints"""
+
+from __future__ import annotations
+
+import click
+
+from losscheck._cli import options
+from losscheck._cli.progress import progress_bar
+from losscheck._core.errors import LosscheckError
+from losscheck._core.options import ReadOptions
+from losscheck._core.settings import Settings
+
+
+@click.command()
+@click.argument("path", type=click.Path(readable=False))
+@options.json_option
+@options.judging_options
+def checkpoints(path: str, as_json: bool, settings: Settings) -> None:
+    """Say whether each checkpoint is whole, finite and resumable.
+
+    The path is a run's folder, its log, or one checkpoint. Every weight is read, and no pickle's code is run.
+
+    \b
+    Examples:
+      losscheck checkpoints outputs/
+      losscheck checkpoints outputs/checkpoint-500 --json
+    """
+    from losscheck._analysis import analyze
+    from losscheck._checkpoints.names import is_weights
+    from losscheck._checkpoints.search import verify_under
+    from losscheck._reports.data.checkpoints_json import checkpoints_json
+    from losscheck._reports.terminal.checkpoints import print_checkpoints
+    from losscheck._runs import load
+
+    try:
+        runs = [] if is_weights(path) or path == "-" else load([path], ReadOptions())[0]
+    except LosscheckError:  # Checkpoints can be verified without a log.
+        runs = []
+    with progress_bar() as progress:
+        rows = verify_under(path, [analyze(run, settings) for run in runs], progress)
+    if as_json:
+        click.echo(checkpoints_json(rows))
+    else:
+        print_checkpoints(rows)

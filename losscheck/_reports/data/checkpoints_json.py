@@ -1,0 +1,29 @@
+"""What `losscheck checkpoints --json` prints."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from losscheck._core.results import CheckpointReport
+from losscheck._core.words import unit
+from losscheck._reports.data.json_report import SCHEMA_VERSION, dumped
+from losscheck._reports.view.window import whole
+
+
+def checkpoints_json(rows: Sequence[CheckpointReport]) -> str:
+    checkpoints = [
+        {
+            "step": None if row.step is None else whole(float(row.step)),
+            "unit": None if row.step is None else unit(row.step_kind),
+            "path": row.path,
+            "state": row.verification.state,
+            "resumable": row.verification.resumable,
+            "reason": row.verification.fault,
+            "not_finite": row.verification.not_finite,
+            "holds": row.verification.holds,
+            "lacks": row.verification.lacks,
+            "spoilt_by": row.spoilt_by and row.spoilt_by.kind,
+        }
+        for row in rows
+    ]
+    return dumped({"schema_version": SCHEMA_VERSION, "checkpoints": checkpoints})

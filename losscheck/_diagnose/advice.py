@@ -1,17 +1,17 @@
-"""One action and one fallback for an event. The words and flags are in advice.toml."""
+"""One action and one fallback for an event, and where to restart. The words and flags are in advice.toml."""
 
 from __future__ import annotations
 
+import posixpath
 import shlex
-import tomllib
-from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from losscheck._core.results import Event
-from losscheck._core.settings import ADVICE_FILE
-from losscheck._core.words import capital, count, step, unit
+from losscheck._core.model import StepKind
+from losscheck._core.words import capital, count, named_step, unit
+from losscheck._diagnose import unknown
 from losscheck._diagnose.amounts import amounts
+from losscheck._diagnose.catalogue import Texts, bracketed, catalogue, flag_text, flags_of, remedy_text
 from losscheck._diagnose.causes import BY_NAME
 from losscheck._diagnose.context import EventContext
 from losscheck._diagnose.rollback import SavePoint
@@ -21,97 +21,124 @@ LITTLE_COST = 0.05
 """Going back to a checkpoint and rerunning costs more than this share of most runs."""
 
 
-@cache
-def catalogue() -> Mapping[str, Any]:
-    return tomllib.loads(ADVICE_FILE.read_text(encoding="utf-8"))
+@dataclass(frozen=True)
+class Restart:
+    """Where a failed run can go on from. With neither of the first two, it starts again."""
+
+    checkpoint: SavePoint | None
+    last_sound_step: float | None
+    """Given only where no checkpoint at all is known."""
+    newer: Sequence[SavePoint]
+    """Those on disk that an automatic resume would prefer."""
 
 
-def advise(context: EventContext, signs: Signs, event: Event, go_back: SavePoint | float | None) -> list[str]:
-    """`go_back` is the last safe checkpoint, or the last sound step where no checkpoint is known."""
-    values, units = amounts(context, signs, event), unit(context.run.step_kind)
+def advise(
+    context: EventContext,
+    signs: Signs,
+    suspects: Sequence[str],
+    restart: Restart,
+    batches: tuple[float, float],
+) -> Iterator[str]:
+    """`suspects` are the likely causes where the log proves none, and `batches` the steps of the onset."""
+    event, values = context.event, amounts(context, signs, batches)
     flags = flags_of(context.shared.facts.framework)
-    plan = plan_named(_plan(context, event))
+    plan = _plan(context, suspects)
     action, fallback = (remedy_text(name, flags, values) for name in plan)
 
     # A log may be an excerpt, so the cost is weighed against the step that the run has reached.
     if event.recovered and event.steps_lost <= LITTLE_COST * context.series.step[-1]:
-        back = f"after {count(event.steps_lost, units)}" if event.steps_lost else "at once"
-        return [
-            f"Nothing needs doing: the run was back {back}.",
-            f"If it keeps happening, {action}. Failing that, {fallback}.",
-        ]
-    if event.kind == "spike" and not event.recovered:
-        return ["The log ends here, too soon to tell. Let the run go on.", f"If the loss stays up, {action}."]
-    if event.recovered:
-        return [f"The run came back, so it can go on. Next time, {action}.", f"If that fails, {fallback}."]
-    if isinstance(go_back, SavePoint):
-        restart = _resume(go_back, flags, units)
-    else:
-        restart = (
-            "start again"
-            if go_back is None
-            else f"resume from a checkpoint of {units} {step(go_back)} or earlier"
+        back = (
+            f"after {count(event.steps_lost, unit(context.run.step_kind))}" if event.steps_lost else "at once"
         )
-    if go_back is not None and (catch := _flag(f"{plan[0]}_on_resume", flags, values)):
-        restart = f"start again, or {restart} and make the new rate hold{catch}"
-    return [f"{capital(action)}.", f"Then {restart}.", f"If it happens again, {fallback}."]
+        yield f"Nothing needs doing: the run was back {back}."
+        yield f"If it keeps happening, {action}. Failing that, {fallback}."
+    elif event.kind == "spike" and not event.recovered:
+        yield "The log ends here, too soon to tell. Let the run go on."
+        yield f"If the loss stays up, {action}."
+    elif event.recovered:
+        yield f"The run came back, so it can go on. Next time, {action}."
+        yield f"If that fails, {fallback}."
+    else:
+        resumes = restart.checkpoint is not None or restart.last_sound_step is not None
+        catches = [flag_text(f"{name}_on_resume", flags, values) if resumes else None for name in plan]
+        yield f"{capital(action)}."
+        yield from _restart(context, restart, flags, catches[0], plan[0] == "lower_rate")
+        on_resume = (
+            f" To make that hold on a resume, {catches[1]}."
+            if catches[1] and catches[1] != catches[0]
+            else ""
+        )
+        yield f"If it happens again, {fallback}.{on_resume}"
+    yield from unknown.to_tell_apart(context, values)
 
 
-def plan_named(name: str) -> Sequence[str]:
-    return BY_NAME[name].plan if name in BY_NAME else catalogue()["plans"][name]
-
-
-def flags_of(framework: str | None) -> dict[str, str]:
-    own = catalogue()["flags"].get(framework, {})
-    return {**flags_of(own["like"]), **own} if "like" in own else dict(own)
-
-
-def _resume(saved: SavePoint, flags: Mapping[str, str], units: str) -> str:
-    values = {"step": f"{saved.step:.12g}"} if units == "step" else {}
+def resume_flag(saved: SavePoint, framework: str | None, step_kind: StepKind) -> str | None:
+    flags = flags_of(framework)
+    values = {"step": f"{saved.step:.12g}"} if unit(step_kind) == "step" else {}
     if saved.path:
         values["checkpoint"] = shlex.quote(saved.path)
     elif values and "checkpoint" in flags:
         values["checkpoint"] = flags["checkpoint"].format_map(values)
-    flag = _flag("resume", flags, values)
-    name = (
-        saved.path
-        if saved.path and saved.path not in flag
-        else f"the checkpoint of {units} {step(saved.step)}"
+    return flag_text("resume", flags, values)
+
+
+def resume_phrase(saved: SavePoint, framework: str | None, step_kind: StepKind) -> str:
+    flag = resume_flag(saved, framework, step_kind)
+    is_named_by_flag = not saved.path or saved.path in (flag or "")
+    name = f"the checkpoint of {named_step(step_kind, saved.step)}" if is_named_by_flag else saved.path
+    return f"resume from {name}{bracketed(flag)}"
+
+
+def _restart(
+    context: EventContext, restart: Restart, flags: Texts, catch: str | None, changes_rate: bool
+) -> Iterator[str]:
+    """`catch` is what a resume needs besides, for the action to take effect."""
+    step_kind = context.run.step_kind
+    afresh = f"start again in a new output folder{bracketed(flags.get('start_again'))}"
+    if restart.checkpoint:
+        resume = resume_phrase(restart.checkpoint, context.shared.facts.framework, step_kind)
+    elif restart.last_sound_step is not None:
+        resume = f"resume from a checkpoint of {named_step(step_kind, restart.last_sound_step)} or earlier"
+    else:
+        yield f"Then {afresh}."
+        return
+    resume = f"{afresh}, or {resume}" if catch and changes_rate else resume
+    yield f"Then {resume}." + (f" To make the change hold on a resume, {catch}." if catch else "")
+    if restart.newer:
+        newest = max(restart.newer, key=lambda one: one.step)
+        name = posixpath.basename(newest.path or "")
+        yield f"Move the later checkpoints away first: an automatic resume would load the spoilt {name}."
+
+
+def _plan(context: EventContext, suspects: Sequence[str]) -> Sequence[str]:
+    event, facts, plans = context.event, context.shared.facts, catalogue()["plans"]
+    cause = suspects[0] if suspects else event.cause
+    situations = {
+        # These have so few flags that the cause hardly matters.
+        f"{facts.framework}_resume": cause == "optimizer_state_lost",
+        f"{facts.framework}": True,
+        "large_batch"
+        if facts.optimizer == "lamb" or (facts.workers or 1) > 1 or facts.batch_size
+        else "maybe_large_batch": facts.framework == "tensorflow"
+        and event.kind == "nan"
+        and not event.recovered,
+        "nan_from_start": event.kind == "nan"
+        and event.start_index == 0
+        and event.cause == "unknown"
+        and not context.is_unlogged,
+        "nan_batch": cause == "bad_batch" and event.kind in ("nan", "zero_loss"),
+        "maybe_fp16": cause == "fp16_overflow" != event.cause and facts.precision is None,
+        "already_clipped": cause == "gradient_explosion"
+        and bool(facts.clip_norm or "tighter_clip" in flags_of(facts.framework)),
+        "already_bf16": cause == "masked_nan" and facts.precision in ("bf16", "fp32"),
+        "reference_kl": cause == "policy_drift"
+        and event.kind == "kl_spike"
+        and context.series.variant != "update",
+    }
+    plan: Sequence[str] = next(
+        (plans[name] for name, holds in situations.items() if holds and name in plans), BY_NAME[cause].plan
     )
-    return f"resume from {name}{flag}"
-
-
-def _plan(context: EventContext, event: Event) -> str:
-    facts, cause = context.shared.facts, event.candidates[0] if event.candidates else event.cause
-    if facts.framework in catalogue()["plans"]:  # It has so few flags that the cause hardly matters.
-        return f"{facts.framework}{'_resume' if cause == 'optimizer_state_lost' else ''}"
-    is_large_batch = facts.optimizer == "lamb" or (facts.workers or 1) > 1 or facts.batch_size
-    if facts.framework == "tensorflow" and event.kind == "nan" and not event.recovered:
-        return "large_batch" if is_large_batch else "maybe_large_batch"
-    if event.kind == "nan" and event.start_index == 0 and event.cause == "unknown":
-        return "nan_from_start"
-    if cause == "gradient_explosion" and (facts.clip_norm or "tighter_clip" in flags_of(facts.framework)):
-        return "already_clipped"
-    if cause == "masked_nan" and facts.precision in ("bf16", "fp32"):
-        return "already_bf16"
-    if cause == "policy_drift" and event.kind == "kl_spike" and context.series.variant != "update":
-        return "reference_kl"
-    return cause
-
-
-def remedy_text(name: str, flags: Mapping[str, str] = {}, values: Mapping[str, str] = {}) -> str:
-    remedy = catalogue()["remedies"].get(name, {"bare": name})
-    try:
-        text = remedy["text"].format_map(values)
-    except KeyError:
-        text = remedy["bare"]
-    return f"{text}{_flag(name, flags, values)}"
-
-
-def _flag(name: str, flags: Mapping[str, str], values: Mapping[str, str]) -> str:
-    if name not in flags:
-        return ""
-    try:
-        return f" ({flags[name].format_map(values)})"
-    except KeyError:  # the flag's name alone, where there is no value for it
-        return f" ({flags[name].partition('{')[0].rstrip(' =:')})"
+    # Whatever the reason for a hidden NaN, the next one should show.
+    return (
+        (plan[0], "unmask") if event.cause == "masked_nan" and "unmask" in flags_of(facts.framework) else plan
+    )

@@ -5,15 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from losscheck._core.model import counts_steps
-from losscheck._core.results import Event
-from losscheck._core.rolling import middle
-from losscheck._core.words import step
-from losscheck._diagnose.context import LOOK_BACK, EventContext
+from losscheck._core.rolling import centred, middle
+from losscheck._core.words import step, unit
+from losscheck._diagnose.catalogue import flags_of
+from losscheck._diagnose.context import LOOK_BACK, EventContext, position
 from losscheck._diagnose.signs import Signs
 
-SAFE_RATE_SHARE = 0.5
-"""Of the rate at which trouble began. Harm builds up before it shows, so that rate is itself too high."""
+SAFE_RATE_SHARE = 1 / 3
+"""Of the rate at which the loss last made real progress. A rate that only just works ends far worse."""
+STALLED_RATE_SHARE = 0.1
+"""Of the first rate logged, where the loss never made any."""
+REAL_PROGRESS = 0.1
+"""A loss within this share of the best that it reached has nothing of worth left to gain."""
+SMOOTHED_POINTS = 5
+ADAM_RATE_LIMIT = 0.01
+"""Adam moves each weight by about the rate in every step, and weights start at about 0.02."""
 CLIP_MARGIN = 2
 KL_MARGIN = 2.5
 """A limit this many times the usual size leaves ordinary steps alone."""
@@ -23,9 +32,9 @@ LAMB_RATE, LAMB_BATCH, LAMB_STEPS = 0.00176, 4096, 125_000
 Amounts = Iterator[tuple[str, str | float | None]]
 
 
-def amounts(context: EventContext, signs: Signs, event: Event) -> dict[str, str]:
+def amounts(context: EventContext, signs: Signs, batches: tuple[float, float]) -> dict[str, str]:
     """By the names that advice.toml uses. One that the log cannot give is left out."""
-    found = (*_rates(context, signs, event), *_limits(context, event), *_batches(context, event))
+    found = (*_rates(context, signs), *_limits(context), *_batches(context, batches))
     return {name: value if isinstance(value, str) else f"{value:.12g}" for name, value in found if value}
 
 
@@ -33,26 +42,62 @@ def lamb_rate(batch: float) -> float:
     return LAMB_RATE * math.sqrt(batch / LAMB_BATCH)
 
 
-def _rates(context: EventContext, signs: Signs, event: Event) -> Amounts:
+def _rates(context: EventContext, signs: Signs) -> Amounts:
+    shared, rate = context.shared, context.shared.rate
     if jump := signs.rate_jump:
         yield "rate_before", _rounded(jump.series.value[jump.index - 1], 2)
-    if not (peak := context.shared.peak_rate):
+    if not (peak := shared.peak_rate):
         return
-    troubled = peak
-    if event.cause == "lr_too_high" and (found := context.around("learning_rate")):
-        rate, start, _ = found
-        warning = signs.first(context)
-        highest = context.shared.highest_rate
-        onset = min(max(0, start - (warning.lead if warning else 0)), len(rate) - 1)
-        troubled = rate.value[highest[onset]] or peak
-        if context.run.step_kind == "step" and (top := highest[-1]) < len(rate) - 1:
-            longest = (context.shared.facts.planned_steps or math.inf) / 2
-            yield "warmup", _rounded(2 * rate.step[top], 2) if 2 * rate.step[top] <= longest else None
     yield "peak_rate", _rounded(peak, 3)
-    yield "rate", _round_down(SAFE_RATE_SHARE * troubled)
+    last = _last_progress(context)
+    sound = (
+        rate.value[shared.highest_rate[min(position(rate, context.run.loss, last or 0), len(rate) - 1)]]
+        if rate
+        else peak
+    )
+    advised = (STALLED_RATE_SHARE if last is None else SAFE_RATE_SHARE) * (sound or peak)
+    is_adam = (
+        shared.facts.optimizer or flags_of(shared.facts.framework).get("default_optimizer", "")
+    ).startswith("adam")
+    yield "rate", _round_down(min(advised, ADAM_RATE_LIMIT) if is_adam else advised)
+    if rate and context.event.cause == "lr_too_high" and context.run.step_kind == "step":
+        top, longest = shared.highest_rate[-1], (shared.facts.planned_steps or math.inf) / 2
+        yield (
+            "warmup",
+            _rounded(2 * rate.step[top], 2)
+            if top < len(rate) - 1 and 2 * rate.step[top] <= longest
+            else None,
+        )
 
 
-def _limits(context: EventContext, event: Event) -> Amounts:
+def _last_progress(context: EventContext) -> int | None:
+    """The point at which the loss first came near the best that it reached before the event.
+
+    Harm builds up long before a loss explodes, so the rate at the explosion is far too high to go by.
+    None where the loss never fell.
+    """
+    start = position(context.run.loss, context.series, context.event.start_index)
+    if (
+        (context.event.recovered and context.event.cause != "lr_too_high")
+        or context.series is not context.run.loss
+        or context.shared.facts.point_is_pass
+        or context.run.kind == "rl"
+    ):
+        return start  # The run could bear the rates before it, or its loss does not measure progress.
+    values = context.run.loss.value[:start]
+    kept = np.flatnonzero(np.isfinite(values))
+    if len(kept) < 2:
+        return None
+    level = centred(values[kept], SMOOTHED_POINTS) if len(kept) > SMOOTHED_POINTS else values[kept]
+    best = float(level.min())
+    if values[kept[0]] <= (near := best + REAL_PROGRESS * abs(best)):
+        # A log that begins in mid-run, or a fine-tuning, has no early fall to go by.
+        return start if len(kept) > LOOK_BACK else None
+    return int(kept[np.argmax((level <= near) & (values[kept] <= near))])
+
+
+def _limits(context: EventContext) -> Amounts:
+    event = context.event
     if (found := context.around("grad_norm")) and found[1] > 0:
         usual = middle(found[0].value[max(0, found[1] - 2 * LOOK_BACK) : found[1]])
         yield "clip", _round_down(CLIP_MARGIN * usual)
@@ -63,15 +108,14 @@ def _limits(context: EventContext, event: Event) -> Amounts:
         yield "target_kl", _round_down(KL_MARGIN * event.baseline)
 
 
-def _batches(context: EventContext, event: Event) -> Amounts:
-    facts = context.shared.facts
-    if event.skip_steps and counts_steps(context.run.step_kind):
-        first, last = map(step, event.skip_steps)
-        yield (
-            "batches",
-            f"the batch of step {first}" if first == last else f"the batches of steps {first} to {last}",
-        )
-    yield "half", "fp16" if facts.precision == "fp16" or event.cause == "fp16_overflow" else None
+def _batches(context: EventContext, batches: tuple[float, float]) -> Amounts:
+    facts, units = context.shared.facts, unit(context.run.step_kind)
+    first, last = map(step, batches)
+    onset = f"{units} {first}" if first == last else f"{units}s {first} to {last}"
+    yield "onset", onset
+    if counts_steps(context.run.step_kind):
+        yield "batches", f"the batch{'es' * (first != last)} of {onset}"
+    yield "half", "fp16" if facts.precision == "fp16" or context.event.cause == "fp16_overflow" else None
     yield "workers", facts.workers if (facts.workers or 0) > 1 else None
     if batch := facts.batch_size:
         yield "batch", step(batch)

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from losscheck._checkpoints.names import checkpoint_named
 from losscheck._core.model import Facts, Floats, Ints, Mark, Role, Run, Series
 from losscheck._core.rates import rate_jumps
 from losscheck._core.results import Event
 from losscheck._core.rolling import median_stride
 from losscheck._core.settings import Settings
 from losscheck._core.words import named_step, number
+from losscheck._diagnose.rollback import SavePoint, save_points
 from losscheck._readers.conventions import with_conventions
 
 LOOK_BACK = 50
 """Points before an event in which its warning signs are sought, and before that its usual values."""
+MAX_RATE = 10
+"""Adadelta's rate is 1, and a badly set one a few times that. A larger number is more likely not a rate."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +38,9 @@ class RunContext:
         """The log's facts, overridden by the user's settings."""
         names = ("framework", "batch_size", "workers", "learning_rate")
         given = {name: value for name in names if (value := getattr(self.settings, name)) is not None}
+        saved = (checkpoint_named(posixpath.basename(one.path), False) for one in self.run.checkpoints[:1])
+        if not self.run.facts.framework and any(one and one.scheme == "lightning" for one in saved):
+            given.setdefault("framework", "lightning")  # Its CSV names nothing of its own.
         return with_conventions(replace(self.run.facts, **given))
 
     @cached_property
@@ -40,8 +48,16 @@ class RunContext:
         return median_stride(self.run.loss.step)
 
     @cached_property
+    def rate(self) -> Series | None:
+        """The logged learning rate, unless its values show it to be something else under that name."""
+        rate = self.run.get("learning_rate")
+        values = rate.value[np.isfinite(rate.value)] if rate else np.empty(0)
+        is_counter = not np.any(values % 1) and len(np.unique(values)) > 2
+        return None if is_counter or np.any((values < 0) | (values > MAX_RATE)) else rate
+
+    @cached_property
     def peak_rate(self) -> float | None:
-        return replace(self.run, facts=self.facts).peak_rate
+        return replace(self.run, facts=self.facts).peak_rate if self.rate else self.facts.learning_rate
 
     @cached_property
     def rate_jumps(self) -> Ints:
@@ -66,6 +82,14 @@ class RunContext:
         loss, epochs = self.run.loss.take(starts), self.run.get("epoch")
         by_step = np.argsort(loss.step)
         return loss.step[by_step], (loss.beside(epochs)[0] if epochs else loss.step * np.nan)[by_step]
+
+    @cached_property
+    def spike_starts(self) -> Ints:
+        return np.array([event.start_index for event in self.events if event.kind == "spike"], dtype=np.int64)
+
+    @cached_property
+    def save_points(self) -> list[SavePoint]:
+        return save_points(self.run)
 
     @cached_property
     def joins(self) -> Ints:
@@ -111,6 +135,10 @@ class EventContext:
         return self.event.kind in ("spike", "divergence", "resume_jump")
 
     @property
+    def is_frozen(self) -> bool:
+        return str(self.event.kind) == "frozen"
+
+    @property
     def is_unlogged(self) -> bool:
         """Known from a message or a missing field: the event came after its point, which is still sound."""
         event = self.event
@@ -124,7 +152,7 @@ class EventContext:
 
     def around(self, role: Role) -> tuple[Series, int, int] | None:
         """Another metric, with the indices at which the event starts and ends in it, if logged nearby."""
-        event, side = self.event, self.run.get(role)
+        event, side = self.event, self.shared.rate if role == "learning_rate" else self.run.get(role)
         if side is None or side.order[-1] < self.series.order[max(0, event.start_index - LOOK_BACK)]:
             return None
         is_last = event.end_index == len(self.series) - 1

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from losscheck._core.model import Run
+from losscheck._core.model import Run, Verification
+from losscheck._core.results import Event
 
 MAX_PLANNED = 100_000
 """More multiples of `save_steps` than this are not all on any disk."""
@@ -23,6 +24,7 @@ class SavePoint:
     """The first loss point that reflects all the training in this checkpoint. It is sound if that is."""
     path: str | None = None
     on_disk: bool = False
+    verification: Verification = field(default_factory=Verification)
 
 
 def save_points(run: Run) -> list[SavePoint]:
@@ -32,7 +34,8 @@ def save_points(run: Run) -> list[SavePoint]:
         points = {saved.step: saved.point for saved in logged}
         points |= {one.step: _point_of(run, one.step) for one in run.checkpoints if one.step not in points}
         found = [
-            SavePoint(saved.step, points[saved.step], saved.path, on_disk=True) for saved in run.checkpoints
+            SavePoint(saved.step, points[saved.step], saved.path, True, saved.verification)
+            for saved in run.checkpoints
         ]
     elif logged or not run.facts.save_steps or run.step_kind != "step":
         found = logged
@@ -73,18 +76,11 @@ def _from_lines(run: Run) -> list[SavePoint]:
     return list(found.values())
 
 
-def last_safe(saved: list[SavePoint], first_bad: int, damaged: list[tuple[int, int]]) -> SavePoint | None:
-    """The last checkpoint before a loss point, and outside the earlier events in `damaged`."""
-    while (at := bisect_left(saved, first_bad, key=lambda each: each.point) - 1) >= 0:
-        latest = bisect_right(damaged, saved[at].point, key=lambda stretch: stretch[0]) - 1
-        if latest < 0 or damaged[latest][1] < saved[at].point:
-            return saved[at]
-        first_bad = damaged[latest][0]
+def resume_point(run: Run, events: Sequence[Event]) -> SavePoint | None:
+    """The last checkpoint that none of the diagnosed events spoilt, and that was not found bad."""
+    for saved in reversed(save_points(run)):
+        # A recovered event spoils nothing past its end, and need not be diagnosed to know that.
+        near = (one for one in events if not one.recovered or one.end_step >= saved.step)
+        if not saved.verification.is_bad and not any(saved.step in one.spoilt_steps for one in near):
+            return saved
     return None
-
-
-def spoilt(saved: list[SavePoint], first_bad: int, last_bad: int) -> tuple[float, ...]:
-    first, last = (
-        bisect_left(saved, point, key=lambda each: each.point) for point in (first_bad, last_bad + 1)
-    )
-    return tuple(each.step for each in saved[first:last])

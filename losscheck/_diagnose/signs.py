@@ -9,7 +9,7 @@ import numpy as np
 from losscheck._core.model import Series
 from losscheck._core.rolling import centred, middle, quantile
 from losscheck._core.words import number
-from losscheck._diagnose.context import LOOK_BACK, EventContext
+from losscheck._diagnose.context import LOOK_BACK, EventContext, is_brief_spike
 from losscheck._rules.scale_collapse import slide_start
 
 RATE_LAG_STEPS = 30
@@ -130,7 +130,10 @@ def scale_slide(context: EventContext) -> Sign | None:
 def loss_creep(context: EventContext) -> Sign | None:
     """The loss had already turned upward, too gently to be an event."""
     loss, start = context.series, context.event.start_index
-    if context.event.kind != "divergence" or start < 2 * CREEP_POINTS:
+    is_lasting = context.event.kind == "divergence" or (
+        context.event.kind == "spike" and not is_brief_spike(context.event)
+    )
+    if not is_lasting or start < 2 * CREEP_POINTS:
         return None
     opening = max(0, start - 2 * LOOK_BACK)
     values = loss.value[opening:start]

@@ -26,16 +26,18 @@ _TELLTALES = {
     "fairseq": r"fairseq|train_inner",
     "detectron2": r"d2\.utils\.events|detectron2|\beta_seconds\b",
     "mmengine": r" - mm(?:engine|det|seg|cls|pose) - |epoch\(train\)|\bbase_lr data_time\b",
-    "ultralytics": r"box_loss",
-    "timm": r"train: \d+ \[ *\d+/\d+ \(",
+    "ultralytics": r"box_loss|\blr/pg0\b",
+    "timm": r"train: \d+ \[ *\d+/\d+ \(|\beval_top1\b",
     "transformers": r"\{'loss': .{0,400}'epoch': |\btrain_runtime\b",
     "tensorflow": r"info:tensorflow|loss = \S+, step = |model diverged with loss",
     "keras": r"/step - |\] - eta: |\] - \d+s - loss",
-    "lightning": r"v_num=|pytorch_lightning|\btrain_loss_step\b",
+    "lightning": r"v_num=|pytorch_lightning|\btrain_loss_step\b|\blr-(?:adam|sgd|rmsprop)|\bhp_metric\b",
     "nanogpt": r"iter \d+: loss .{1,40}time ",
     "darknet": r" avg(?: loss)?, \S+ rate",
     "caffe": r"solver\.cpp",
-    "deepspeed": r"\[deepspeed\]",
+    "xgboost": r"^\[\d+\]\s+[\w-]+-[\w@.-]+:|\b(?:train|validation_\d)-(?:rmse|m?logloss)\b",
+    "lightgbm": r"^\[\d+\]\s+\w+'s [\w@]+: |\[lightgbm\]",
+    "deepspeed": r"\[deepspeed\]|\[rank \d+\] step=\d+, skipped=",
 }
 _PATTERNS = {name: re.compile(pattern) for name, pattern in _TELLTALES.items()}
 

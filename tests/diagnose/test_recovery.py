@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from losscheck._core.model import Checkpoint, Facts, Mark
-from losscheck._diagnose.advice import catalogue, flags_of
+from losscheck._diagnose.catalogue import catalogue, flags_of
 from losscheck._diagnose.causes import CAUSES
 from tests.helpers import SAMPLES, bumped, cli, decay, judge
 
@@ -35,7 +35,7 @@ def test_only_checkpoints_on_disk_count_where_there_are_any():
 
 def test_with_every_checkpoint_spoilt_the_run_starts_again():
     (event,) = judge(DIVERGED, checkpoints=(Checkpoint(500, "c"),)).events
-    assert (event.rollback_step, event.advice[1]) == (None, "Then start again.")
+    assert (event.rollback_step, event.advice[1]) == (None, "Then start again in a new output folder.")
 
 
 def test_a_checkpoint_inside_a_logging_interval_is_not_trusted():
@@ -66,7 +66,7 @@ def test_a_cheap_spike_needs_nothing_and_names_its_batches():
         (
             ["trainer/lr_too_high"],
             "lr_too_high",
-            ["from 0.15 to 0.04", "--learning_rate 0.04", "checkpoint-200"],
+            ["from 0.15 to 0.01", "--learning_rate 0.01", "checkpoint-200"],
         ),
         (
             ["trainer/masked_nan"],
@@ -110,5 +110,12 @@ def test_the_catalogue_is_whole():
     assert {name for plan in plans for name in plan if " " not in name} == set(remedies)
     for framework in catalogue()["flags"]:
         for name, flag in flags_of(framework).items():
-            assert name.removesuffix("_on_resume") in {*remedies, "resume", "checkpoint", "like"}
+            assert name.removesuffix("_on_resume") in {
+                *remedies,
+                "resume",
+                "checkpoint",
+                "like",
+                "start_again",
+                "default_optimizer",
+            }
             assert list(string.Formatter().parse(flag))

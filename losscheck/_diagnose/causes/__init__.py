@@ -10,6 +10,7 @@ CAUSES = (
     resume.OPTIMIZER_STATE_LOST,
     numerics.FP16_OVERFLOW,
     numerics.MASKED_NAN,
+    rate.NO_GRADIENT,
     numerics.ISOLATED_INF,
     data.BAD_BATCH,
     rate.LR_TOO_HIGH,
@@ -17,6 +18,8 @@ CAUSES = (
     policy.POLICY_DRIFT,
     policy.KL_ESTIMATOR_OUTLIER,
     policy.GENERATION_SETTINGS,
+    data.REPEATED_DATA,
+    data.LEAKED_LABELS,
     resume.DATA_STATE_LOST,
     resume.WRONG_WEIGHTS,
 )

@@ -19,6 +19,8 @@ class Cause:
     """The action and the fallback: each a remedy of advice.toml, or plain words where no flag applies."""
     shown_by: Callable[[EventContext, Signs], Evidence] = lambda context, signs: []
     """A cause that no log can show is only ever a candidate."""
+    test: str | None = None
+    """The cheapest way to tell it from its look-alikes. It may use {onset}, such as "steps 121 to 130"."""
     is_harmless: bool = False
     """It leaves the weights intact, so it spoils no checkpoint."""
     blames_data: bool = False

@@ -57,10 +57,33 @@ BAD_BATCH = Cause(
     ("skip_data", "shuffle"),
     _recurs,
     blames_data=True,
+    test="evaluate a sound checkpoint on the data of {onset}, which needs no training: a bad loss blames "
+    "the data, and a normal one the updates",
 )
 NO_LABELS = Cause(
     "no_labels",
     "The loss is 0.0 from the start, and the trainer warns that the labels are masked.",
     ("fix_labels", "longer_sequences"),
     _unlabelled,
+    test="count the labels of one batch that are not -100: none is the cause, and any leaves a hidden NaN",
+)
+REPEATED_DATA = Cause(
+    "repeated_data",
+    "The loader serves the same samples again and again, so the loss falls off a cliff while the validation "
+    "loss does not. A log cannot prove it.",
+    ("fix_loader", "deduplicate the data set"),
+    test="decode a few batches from just after {onset}, which needs no training: samples that repeat are "
+    "the cause, and otherwise look for the labels in the inputs",
+)
+LEAKED_LABELS = Cause(
+    "leaked_labels",
+    "The inputs give the answers away, so the loss falls further than learning explains. "
+    "A log cannot prove it.",
+    (
+        "check that no input holds its own label: the causal mask, the shift of the labels, "
+        "and any new data source",
+        "fix_loader",
+    ),
+    test="decode a few batches from just after {onset}, which needs no training: look for the labels in "
+    "the inputs, and otherwise for samples that repeat",
 )

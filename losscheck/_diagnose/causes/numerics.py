@@ -25,7 +25,7 @@ def _overflowed(context: EventContext, signs: Signs) -> Evidence:
     fatal = context.shared.mark("fatal", "scale_collapse")
     stopped = [quote(fatal)] if fatal and event.message == fatal.text else []
     collapsed = slide is not None and (slide.size >= COLLAPSE or event.kind == "scale_collapse")
-    if event.kind not in ("nan", "zero_loss", "scale_collapse") or not (stopped or collapsed):
+    if event.kind not in ("nan", "zero_loss", "scale_collapse", "frozen") or not (stopped or collapsed):
         return []
     return [*([slide.sentence] if slide else []), *stopped]
 
@@ -90,6 +90,8 @@ FP16_OVERFLOW = Cause(
     "just after the scale doubles, are normal.",
     ("bf16", "fp32"),
     _overflowed,
+    test="rerun just past {onset} in fp32, with the same data order: no trouble blames the precision, and "
+    "trouble at the same place the data",
 )
 MASKED_NAN = Cause(
     "masked_nan",
@@ -97,6 +99,8 @@ MASKED_NAN = Cause(
     "validation loss. This says what is hidden, not why it is NaN.",
     ("bf16", "unmask"),
     _masked,
+    test="run losscheck checkpoints on the output folder, or look for NaN in the latest weights: finite "
+    "weights blame the labels",
 )
 ISOLATED_INF = Cause(
     "isolated_inf",

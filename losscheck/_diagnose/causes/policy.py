@@ -58,6 +58,8 @@ POLICY_DRIFT = Cause(
     "The KL stays high for several updates, and the clip fraction rises or the reward falls.",
     ("limit_update", "lower_rate"),
     _drifted,
+    test="read a few samples from before and after {onset}: a policy that drifted writes or acts visibly "
+    "otherwise",
 )
 KL_ESTIMATOR_OUTLIER = Cause(
     "kl_estimator_outlier",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from losscheck._core.rates import RATE_JUMP
 from losscheck._core.words import number
 from losscheck._diagnose.causes.cause import Cause, Evidence
-from losscheck._diagnose.context import EventContext, is_brief_spike
+from losscheck._diagnose.context import EventContext, is_brief_spike, quote
 from losscheck._diagnose.signs import Signs
 
 WARM_UP_GROWTH = 2.0
@@ -21,7 +21,7 @@ SUDDEN_EXPLOSION = 100.0
 
 
 def _jumped(context: EventContext, signs: Signs) -> Evidence:
-    if context.event.kind in ("zero_loss", "high_loss") or (
+    if context.event.kind in ("zero_loss", "high_loss", "collapse") or (
         context.event.kind == "nan" and context.event.recovered
     ):
         return []
@@ -72,12 +72,26 @@ def _exploded(context: EventContext, signs: Signs) -> Evidence:
     return []
 
 
+def _no_gradient(context: EventContext, signs: Signs) -> Evidence:
+    if not context.is_frozen:
+        return []
+    said = context.shared.mark("warning", "no_gradient")
+    evidence = [quote(said)] if said else []
+    for role in ("grad_norm", "learning_rate"):
+        side, start, end = context.around(role) or (context.series, 0, 0)
+        # The first repeat may still follow an update.
+        if start + 1 < end and not side.value[start + 1 : end].any():
+            evidence.append(f"{side.name} is exactly 0 from {context.at(side, start + 1)} on.")
+    return evidence
+
+
 LR_JUMP = Cause(
     "lr_jump",
     "The learning rate leaps, often because a resume lost the scheduler, and the loss follows "
     "within 30 steps.",
     ("restore_scheduler", "cap_rate"),
     _jumped,
+    test="print the schedule's rate around {onset}, which needs no training: a leap there is the cause",
 )
 LR_TOO_HIGH = Cause(
     "lr_too_high",
@@ -85,10 +99,23 @@ LR_TOO_HIGH = Cause(
     "loss does not show this, and neither does a lone spike.",
     ("lower_rate", "longer_warmup"),
     _too_high,
+    test="rerun just past {onset} at a third of the rate, with the same data order: trouble at the same "
+    "place blames the data, and none blames the updates",
 )
 GRADIENT_EXPLOSION = Cause(
     "gradient_explosion",
     "The gradient norm grows tenfold, starting before the loss moves, or a hundredfold with a lasting rise.",
     ("clip", "lower_rate"),
     _exploded,
+    test="rerun just past {onset} with the same data order, printing the gradient norm and the rate at "
+    "each step: whichever leaps before the loss is the cause, and if neither does, it is the data",
+)
+NO_GRADIENT = Cause(
+    "no_gradient",
+    "The loss is frozen, and the gradient norm or the rate is exactly 0, or the trainer warns that "
+    "nothing has a gradient.",
+    ("check_trainable", "lower_rate"),
+    _no_gradient,
+    test="take one step, and compare a weight before and after it: no change blames the gradient or the "
+    "rate, and a change blames the data or the logging",
 )

@@ -67,6 +67,8 @@ OPTIMIZER_STATE_LOST = Cause(
     "first resumed cost jumps, or parameters are loaded without their squared gradients.",
     ("restore_optimizer", "rewarm"),
     _optimizer_lost,
+    test="load the checkpoint, and before any update print a batch's loss, the rate and the optimizer's "
+    "step count: the one that differs from the run's last is the cause",
 )
 DATA_STATE_LOST = Cause(
     "data_state_lost",
@@ -77,4 +79,6 @@ WRONG_WEIGHTS = Cause(
     "wrong_weights",
     "A resume loads other or partial weights, so its very first loss is high. A log cannot prove it.",
     ("check_weights", "restore_data"),
+    test="load the checkpoint and evaluate it on the last batch before the resume: a high loss blames the "
+    "weights, and a normal one the data",
 )

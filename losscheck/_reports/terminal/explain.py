@@ -11,7 +11,7 @@ import click
 from losscheck._core.errors import LosscheckError
 from losscheck._core.settings import described
 from losscheck._core.words import number
-from losscheck._diagnose.advice import remedy_text
+from losscheck._diagnose.catalogue import remedy_text
 from losscheck._diagnose.causes import CAUSES
 from losscheck._rules import RULES
 
@@ -32,7 +32,7 @@ def topics() -> dict[str, Topic]:
         for rule in RULES
     }
     for cause in CAUSES:
-        action, fallback = map(remedy_text, cause.plan)
+        action, fallback = (remedy_text(name, {}, {}) for name in cause.plan)
         found[cause.name] = Topic(
             "Causes", (cause.signature, f"What to do: {action}. If that fails, {fallback}.")
         )

@@ -1,0 +1,51 @@
+"""The words and flags of advice.toml."""
+
+from __future__ import annotations
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from losscheck._core.settings import ADVICE_FILE
+
+Texts = Mapping[str, str]
+
+
+@cache
+def catalogue() -> Mapping[str, Any]:
+    return tomllib.loads(ADVICE_FILE.read_text(encoding="utf-8"))
+
+
+@cache
+def flags_of(framework: str | None) -> Texts:
+    own = catalogue()["flags"].get(framework, {})
+    return {**flags_of(own["like"]), **own} if "like" in own else dict(own)
+
+
+def cannot_have(framework: str | None) -> Sequence[str]:
+    causes: Sequence[str] = catalogue()["cannot_have"].get(framework, ())
+    return causes
+
+
+def remedy_text(name: str, flags: Texts, values: Texts) -> str:
+    """With the framework's flag in brackets."""
+    remedy = catalogue()["remedies"].get(name, {"bare": name})
+    try:
+        text: str = remedy["text"].format_map(values)
+    except KeyError:
+        text = remedy["bare"]
+    return text + bracketed(flag_text(name, flags, values))
+
+
+def flag_text(name: str, flags: Texts, values: Texts) -> str | None:
+    if name not in flags:
+        return None
+    try:
+        return flags[name].format_map(values)
+    except KeyError:  # the flag's name alone, where there is no value for it
+        return flags[name].partition("{")[0].rstrip(" =:")
+
+
+def bracketed(flag: str | None) -> str:
+    return f" ({flag})" if flag else ""

@@ -1,0 +1,194 @@
+"""One event's cause, the damage that it did, and the way back."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+
+from losscheck._core.results import Event
+from losscheck._core.words import named_step
+from losscheck._diagnose import unknown
+from losscheck._diagnose.advice import Restart, advise
+from losscheck._diagnose.candidates import Ranking, rank
+from losscheck._diagnose.causes import CAUSES
+from losscheck._diagnose.causes.cause import Cause, Evidence
+from losscheck._diagnose.causes.numerics import MASKED_NAN
+from losscheck._diagnose.context import EventContext, RunContext, is_brief_spike, position
+from losscheck._diagnose.rollback import SavePoint
+from losscheck._diagnose.signs import Sign, Signs
+
+
+@dataclass(frozen=True, eq=False)
+class Examination:
+    """What the log shows about one event, taken by itself."""
+
+    context: EventContext
+    signs: Signs
+    cause: Cause | None
+    evidence: Evidence
+    warning: Sign | None
+
+    @classmethod
+    def of(cls, context: EventContext) -> Examination:
+        signs = Signs.of(context)
+        shown = ((cause, cause.shown_by(context, signs)) for cause in CAUSES)
+        cause, evidence = next((found for found in shown if found[1]), (None, []))
+        return cls(context, signs, cause, evidence, signs.first(context))
+
+    @property
+    def is_harmless(self) -> bool:
+        return str(self.context.event.kind) == "crash" or bool(self.cause and self.cause.is_harmless)
+
+    @property
+    def first_bad(self) -> int:
+        """The first point of the loss that is not sound."""
+        context, loss = self.context, self.context.run.loss
+        first = position(loss, context.series, context.event.start_index) + context.is_unlogged
+        if context.event.kind == "resume_jump":
+            first = int(context.shared.segment_starts[context.event.segment])
+        if self.warning:
+            first = min(first, position(loss, self.warning.series, self.warning.index))
+        return min(first, len(loss))
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnoses:
+    """The events of a run, by index. Explaining one examines only those that bear on it."""
+
+    shared: RunContext
+    _examined: dict[int, Examination] = field(default_factory=dict)
+
+    def explain(self, at: int) -> Event:
+        if str(self.shared.events[at].kind) == "crash":
+            return self.shared.events[at]
+        first = self._first_unrecovered.get(self.shared.events[at].segment, at)
+        # Trouble in a run that never recovered from the last is no new incident.
+        return self._as_consequence(at, self.explain(first)) if first < at else self._as_incident(at)
+
+    def _as_incident(self, at: int) -> Event:
+        found = self._examine(at)
+        context, signs, cause, warning = found.context, found.signs, found.cause, found.warning
+        event, saved = context.event, self.shared.save_points
+        # A masked NaN says what is hidden, so the reason for it is as open as an unknown one.
+        ranking = rank(context, signs, cause is MASKED_NAN) if cause in (None, MASKED_NAN) else Ranking(())
+        rollback = self._last_safe(at)
+        spoilt = (
+            []
+            if found.is_harmless
+            else saved[self._saved_from(found.first_bad) : self._saved_from(self._last_bad(event) + 1)]
+        )
+        suspects_data = cause.blames_data if cause else "bad_batch" in ranking.names and is_brief_spike(event)
+        event = replace(
+            event,
+            cause=cause.name if cause else "unknown",
+            candidates=() if cause else ranking.names,
+            evidence=tuple(found.evidence or [*ranking.reasons, *unknown.observations(context, signs)]),
+            warning=warning.sentence if warning else None,
+            warning_step=float(warning.series.step[warning.index]) if warning else None,
+            rollback_step=rollback.step if rollback else None,
+            rollback_path=rollback.path if rollback and rollback.on_disk else None,
+            spoilt_steps=tuple(one.step for one in spoilt),
+            skip_steps=_batches(context, signs) if suspects_data else None,
+        )
+        last_sound = (
+            float(context.run.loss.step[found.first_bad - 1]) if found.first_bad > 1 and not saved else None
+        )
+        restart = Restart(
+            rollback,
+            last_sound,
+            [one for one in saved if one.on_disk and (not rollback or one.step > rollback.step)]
+            if not event.recovered
+            else [],
+        )
+        advice = advise(
+            replace(context, event=event), signs, ranking.names, restart, _batches(context, signs)
+        )
+        return replace(event, advice=tuple(advice))
+
+    def _as_consequence(self, at: int, earlier: Event) -> Event:
+        found = self._examine(at)
+        name = earlier.kind.replace("_", " ").replace("kl", "KL").replace("nan", "NaN")
+        since = f"{name} at {named_step(self.shared.run.step_kind, earlier.start_step)}"
+        evidence = MASKED_NAN.shown_by(found.context, found.signs)
+        return replace(
+            found.context.event,
+            cause=MASKED_NAN.name if evidence else earlier.cause,
+            candidates=() if evidence else earlier.candidates,
+            evidence=(*evidence, f"It comes while the {since} is still going on."),
+            advice=earlier.advice,
+            rollback_step=earlier.rollback_step,
+            rollback_path=earlier.rollback_path,
+            spoilt_steps=earlier.spoilt_steps,
+        )
+
+    def _examine(self, at: int) -> Examination:
+        if at not in self._examined:
+            run, events = self.shared.run, self.shared.events
+            since = run.series[events[at - 1].metric].order[events[at - 1].end_index] if at else -1
+            self._examined[at] = Examination.of(EventContext(self.shared, events[at], int(since)))
+        return self._examined[at]
+
+    @cached_property
+    def _first_unrecovered(self) -> dict[int, int]:
+        """For each segment that has one."""
+        return {
+            event.segment: at
+            for at, event in reversed(list(enumerate(self.shared.events)))
+            if not event.recovered
+        }
+
+    def _last_safe(self, at: int) -> SavePoint | None:
+        """The last checkpoint before an event that no earlier event spoilt, and that was not found bad."""
+        saved = self.shared.save_points
+        before = (saved[index] for index in reversed(range(self._saved_from(self._examine(at).first_bad))))
+        return next(
+            (one for one in before if not one.verification.is_bad and not self._is_spoilt(one, at)), None
+        )
+
+    def _is_spoilt(self, saved: SavePoint, before: int) -> bool:
+        for at in range(bisect_left(self._damaged_until, saved.point), before):
+            if (found := self._examine(at)).first_bad > saved.point:
+                break
+            if not found.is_harmless and self._last_bad(found.context.event) >= saved.point:
+                return True
+        return False
+
+    @cached_property
+    def _damaged_until(self) -> list[int]:
+        """For each event, the last point of the loss that it or an earlier one reaches."""
+        return list(accumulate(map(self._last_bad, self.shared.events), max))
+
+    def _last_bad(self, event: Event) -> int:
+        run = self.shared.run
+        return (
+            position(run.loss, run.series[event.metric], event.end_index)
+            if event.recovered
+            else len(run.loss)
+        )
+
+    def _saved_from(self, point: int) -> int:
+        return bisect_left(self.shared.save_points, point, key=lambda one: one.point)
+
+
+def _batches(context: EventContext, signs: Signs) -> tuple[float, float]:
+    """A point may be the mean of every step since the point before. Later points only show the damage."""
+    event, stride = context.event, context.shared.stride
+    first = (
+        event.start_step - stride + 1 if context.run.step_kind != "epoch" and stride > 1 else event.start_step
+    )
+    if sign := signs.norm_nan:  # The loss shows it later, or hides it.
+        at = float(sign.series.step[sign.index])
+        return first + at - event.start_step, at
+    if context.is_unlogged:
+        return event.start_step + 1, event.start_step + max(stride, 1)
+    if not event.recovered:
+        return max(first, 0), event.start_step
+    if event.kind == "nan" or event.baseline is None:
+        return first, event.end_step
+    during = context.series.value[event.start_index : event.end_index + 1]
+    high = np.flatnonzero(during >= (event.baseline + event.peak) / 2)
+    return first, float(context.series.step[event.start_index + high[-1]]) if len(high) else event.peak_step

@@ -12,7 +12,7 @@ from losscheck._core.results import VERDICTS, Report
 from losscheck._core.summary import summarize
 from losscheck._core.words import printable
 from losscheck._reports.figure.axes import MUTED, draw_close_up, draw_panel, label_steps, name_events
-from losscheck._reports.figure.sheet import RIGHT, Sheet, StyledFigure, column_width, styled
+from losscheck._reports.figure.sheet import HEADLINE_CHARS, RIGHT, Sheet, StyledFigure, column_width, styled
 from losscheck._reports.terminal.screen import shortened
 from losscheck._reports.view import wording
 from losscheck._reports.view.chart import COLOURS, Chart
@@ -24,7 +24,7 @@ MAX_TILES = 24
 MAX_CLOSE_UPS = 3
 
 LOSS_HEIGHT, COMPANION_HEIGHT, TILE_HEIGHT = 2.6, 0.95, 1.45
-HEADLINE_CHARS, SUBTITLE_CHARS, TITLE_CHARS_PER_INCH = 84, 125, 14
+SUBTITLE_CHARS, TITLE_CHARS_PER_INCH = 125, 14
 
 
 @styled()
@@ -73,11 +73,7 @@ def _charts(sheet: Sheet, view: ReportView) -> None:
 
 
 def _heading(sheet: Sheet, view: ReportView) -> None:
-    badge = {"boxstyle": "round,pad=0.35", "facecolor": COLOURS[view.tone], "linewidth": 0}
-    sheet.stamp(view.verdict.upper(), 0.3, color="white", weight="bold", size=10, bbox=badge)
-    left = 0.52 + 0.098 * len(view.verdict)
-    sheet.write(view.headline, left, HEADLINE_CHARS, size=11.5, weight="bold")
-    sheet.depth += 0.04
+    left = sheet.headline(view.verdict, view.tone, view.headline)
     sheet.write(view.gist, left, SUBTITLE_CHARS, size=10)
     name = shortened(printable(view.name), SUBTITLE_CHARS - 40)
     sheet.write(f"{name} (taken as {view.summary.kind})", left, SUBTITLE_CHARS, color=MUTED)

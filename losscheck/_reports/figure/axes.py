@@ -17,6 +17,7 @@ from losscheck._reports.view import wording
 from losscheck._reports.view.chart import COLOURS, Chart, Panel, Span, Trace
 from losscheck._reports.view.kinds import event_name
 from losscheck._reports.view.scale import Scale
+from losscheck._reports.view.timeline import Timeline
 
 INK, MUTED = "#1f2328", "#59636e"
 MARGIN = 0.06
@@ -35,16 +36,16 @@ class _Label(NamedTuple):
 
 
 def draw_panel(axes: Axes, chart: Chart, panel: Panel, small: bool = False) -> None:
-    _frame(
+    draw_frame(
         axes,
-        chart,
+        chart.timeline,
         panel.scale,
         chart.left,
         chart.right,
         4 if small else 10,
         not small and panel.curve.name in chart.main,
     )
-    _curve(axes, panel.curve, panel.scale)
+    draw_curve(axes, panel.curve, panel.scale)
     _shade(axes, chart.spans)
     if held_out := panel.validation:
         shown = np.where(np.isfinite(held_out.value), held_out.value, np.nan).clip(*_reach(panel.scale))
@@ -71,8 +72,8 @@ def draw_panel(axes: Axes, chart: Chart, panel: Panel, small: bool = False) -> N
 def draw_close_up(axes: Axes, chart: Chart, span: Span, panel: Panel, ticks: int) -> None:
     x = panel.curve.x
     pad = max(abs(float(x[0])) * 1e-9, 1.0) if x.min() == x.max() else 0.0
-    _frame(axes, chart, panel.scale, float(x.min()) - pad, float(x.max()) + pad, ticks)
-    _curve(axes, panel.curve, panel.scale)
+    draw_frame(axes, chart.timeline, panel.scale, float(x.min()) - pad, float(x.max()) + pad, ticks)
+    draw_curve(axes, panel.curve, panel.scale)
     _shade(axes, [span])
     if span.event.baseline is not None and panel.scale.low <= span.event.baseline <= panel.scale.high:
         axes.axhline(span.event.baseline, color=MUTED, linewidth=0.7, linestyle=":")
@@ -118,13 +119,13 @@ def label_steps(axes: Axes, chart: Chart) -> None:
     axes.set_xlabel(unit(chart.run.step_kind) + resumes)
 
 
-def _frame(
-    axes: Axes, chart: Chart, scale: Scale, left: float, right: float, ticks: int, tall: bool = False
+def draw_frame(
+    axes: Axes, timeline: Timeline, scale: Scale, left: float, right: float, ticks: int, tall: bool = False
 ) -> None:
     pad = (right - left) / 100
     axes.set_autoscale_on(False)
     axes.set_xlim(left - pad, right + pad)
-    marks = chart.timeline.ticks(left, right, ticks)
+    marks = timeline.ticks(left, right, ticks)
     axes.set_xticks([x for x, _ in marks], [label for _, label in marks])
     bottom, top = scale.value_at(-MARGIN), scale.value_at(1 + MARGIN)
     axes.set_ylim(bottom, top)
@@ -139,10 +140,10 @@ def _frame(
     axes.yaxis.set_major_formatter(
         FuncFormatter(lambda value, _: wording.precise(value) if abs(value) < 1e6 else f"{value:.4g}")
     )
-    axes.vlines(chart.timeline.resumes, bottom, top, color=MUTED, linewidth=0.9, linestyle=":")
+    axes.vlines(timeline.resumes, bottom, top, color=MUTED, linewidth=0.9, linestyle=":")
 
 
-def _curve(axes: Axes, curve: Trace, scale: Scale) -> None:
+def draw_curve(axes: Axes, curve: Trace, scale: Scale) -> None:
     finite = np.isfinite(curve.value)
     shown = np.where(finite, curve.value, np.nan).clip(*_reach(scale))
     few = len(shown) <= MAX_DOTTED_POINTS

@@ -16,9 +16,11 @@ from matplotlib.figure import Figure
 
 from losscheck._core.words import printable
 from losscheck._reports.figure.axes import INK, MUTED
+from losscheck._reports.view.chart import COLOURS
 
 # The layout is in inches, from the top down: a layout engine would take longer than all the drawing.
 WIDTH, LEFT, RIGHT, COLUMN_GAP, LINE_HEIGHT = 10.0, 0.95, 0.3, 0.7, 0.23
+HEADLINE_CHARS = 84
 
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -76,6 +78,15 @@ class Sheet:
         for line in textwrap.wrap(printable(text), chars):
             self.stamp(line, left, **style)
             self.depth += LINE_HEIGHT
+
+    def headline(self, badge: str, tone: str, text: str) -> float:
+        """Returns the left edge of the text, for the lines that follow it."""
+        box = {"boxstyle": "round,pad=0.35", "facecolor": COLOURS[tone], "linewidth": 0}
+        self.stamp(badge.upper(), 0.3, color="white", weight="bold", size=10, bbox=box)
+        left = 0.52 + 0.098 * len(badge)
+        self.write(text, left, HEADLINE_CHARS, size=11.5, weight="bold")
+        self.depth += 0.04
+        return left
 
     def stamp(self, text: str, left: float, **style: Any) -> None:
         self._texts.append((left, self.depth + LINE_HEIGHT / 2, text, style))

@@ -10,7 +10,7 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 
 from losscheck._core.words import printable
-from losscheck._reports.view.text_plot import Piece
+from losscheck._reports.view.text_canvas import Piece
 
 VERDICT_STYLES = {"failed": "red", "unstable": "yellow", "healthy": "green", "inconclusive": "blue"}
 MIN_WIDTH = 40

@@ -220,6 +220,8 @@ class Log:
     """Set where the log is normalized already: its steps, `resumes` and `checkpoints` then stand."""
     resumes: tuple[int, ...] = ()
     checkpoints: tuple[Checkpoint, ...] = ()
+    is_deleted: bool = False
+    """Its tracker marks it so. It is then read only where the user names it."""
 
 
 @dataclass(frozen=True, eq=False)

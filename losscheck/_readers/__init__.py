@@ -8,6 +8,7 @@ from losscheck._core.errors import LogError, LosscheckError, NotALogError
 from losscheck._core.model import Log
 from losscheck._core.options import ReadOptions
 from losscheck._names import role_of
+from losscheck._readers.closing import with_closing_rows
 from losscheck._readers.console import CONSOLE, GLOVE
 from losscheck._readers.conventions import with_conventions
 from losscheck._readers.format import Format
@@ -57,6 +58,7 @@ def read_file(file: File, options: ReadOptions) -> list[Log]:
         logs = _named(options.format).read(file, options)
     else:
         logs = _read_recognised(file, options)
+    logs = list(map(with_closing_rows, logs))
     return [replace(log, notes=(*file.notes, *log.notes), facts=with_conventions(log.facts)) for log in logs]
 
 

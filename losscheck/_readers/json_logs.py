@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from losscheck._core.errors import NotALogError
-from losscheck._core.model import Facts, Log, Note
+from losscheck._core.model import Facts, Log, Mark, Note
 from losscheck._core.options import ReadOptions
 from losscheck._core.words import count
 from losscheck._names import role_of, step_doubt
 from losscheck._readers import json_text
+from losscheck._readers.closing import end_of
 from losscheck._readers.columns import Columns, left_out
 from losscheck._readers.exports import as_export
 from losscheck._readers.format import Format
@@ -49,8 +50,16 @@ def _read_trainer(file: File, options: ReadOptions) -> list[Log]:
 
     log = records.logs("hf-trainer")[0]
     framework = "trl" if log.facts.framework == "trl" else "transformers"
-    facts = Facts(framework, planned_steps=setting("max_steps"), save_steps=setting("save_steps"))
-    return [replace(log, facts=facts, notes=log.notes + _damage(stream))]
+    facts = Facts(
+        framework,
+        planned_steps=setting("max_steps"),
+        save_steps=setting("save_steps"),
+        planned_epochs=setting("num_train_epochs"),
+        snapshot="train_runtime" not in log.series or None,
+    )
+    # A state is saved between two rows of its history too.
+    reached = (Mark("progress", end_of(log), step=step),) if (step := setting("global_step")) else ()
+    return [replace(log, marks=log.marks + reached, facts=facts, notes=log.notes + _damage(stream))]
 
 
 def _damage(stream: json_text.ListStream) -> tuple[Note, ...]:

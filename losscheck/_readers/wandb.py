@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import struct
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +15,7 @@ from typing import Any
 from losscheck._core.model import Log
 from losscheck._core.options import ReadOptions
 from losscheck._readers.arguments import parse_value, with_arguments
+from losscheck._readers.closing import end_of, marks_in, with_last_write, with_status
 from losscheck._readers.damage import Damage
 from losscheck._readers.format import Format
 from losscheck._readers.protobuf import FIXED64, SIZED, VARINT, WireError, fields, key, spans, text, varint
@@ -26,9 +28,15 @@ _BLOCK, _HEADER = 32 << 10, 7
 _FULL, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
 _LIKE_A_HEADER = re.compile(rb"(?=.{5}[\0-\x7f][\1-\4])", re.DOTALL)
 _BATCH_ROWS = 10_000
+_CTRL_C = 255
+"""The exit code that the client records for a KeyboardInterrupt."""
+_KEPT_WRITES = 2000
+"""Of console output. Python writes a traceback in several pieces a frame."""
 
 # Field numbers of wandb_internal.proto.
-_HISTORY, _CONFIG, _RUN = key(2, SIZED), key(5, SIZED), key(17, SIZED)
+_HISTORY, _CONFIG, _RUN, _EXIT = key(2, SIZED), key(5, SIZED), key(17, SIZED), key(18, SIZED)
+_OUTPUT, _RAW_OUTPUT, _LINE = key(4, SIZED), key(13, SIZED), key(3, SIZED)
+_EXIT_CODE, _NOT_COMPLETE = key(1, VARINT), key(3, VARINT)
 _RUN_CONFIG, _DISPLAY_NAME = key(4, SIZED), key(8, SIZED)
 _ITEM, _KEY, _NESTED_KEY, _VALUE_JSON = key(1, SIZED), key(1, SIZED), key(2, SIZED), key(16, SIZED)
 _INTEGER, _NUMBER, _JSON = key(5, VARINT), key(6, FIXED64), key(8, SIZED)
@@ -42,15 +50,31 @@ def _read(file: File, options: ReadOptions) -> list[Log]:
     if not log.series:
         damage.raise_if_values_may_be_lost(file.name)
     facts = with_arguments(log.facts, run.config)
-    return [replace(log, notes=(*log.notes, *damage.notes(file.name)), facts=facts, label=run.name)]
+    log = replace(log, notes=(*log.notes, *damage.notes(file.name)), facts=facts, label=run.name)
+    return [_with_ending(with_last_write(log), run)]
+
+
+def _with_ending(log: Log, run: _RunRecords) -> Log:
+    if run.exit_code is None:
+        return with_status(log, "running", "W&B recorded no exit code") if run.has_begun else log
+    if run.exit_code:
+        said = marks_in("".join(run.last_output), end_of(log))
+        log = replace(
+            log, marks=(*log.marks, *(mark for mark in said if mark.kind in ("fatal", "error", "stop")))
+        )
+    code = {0: "finished", _CTRL_C: "killed"}.get(run.exit_code, "failed")
+    return with_status(log, code, f"W&B exit code {run.exit_code}")
 
 
 class _RunRecords:
-    """Gives the rows of a run's history, and keeps the name and config from its other records."""
+    """Gives the rows of a run's history, and keeps what its other records say."""
 
     def __init__(self) -> None:
         self.name: str | None = None
         self.config: dict[str, Any] = {}
+        self.has_begun = False
+        self.exit_code: int | None = None
+        self.last_output: deque[str] = deque(maxlen=_KEPT_WRITES)
 
     def history(self, records: Iterator[bytes], damage: Damage) -> Iterator[dict[str, Any]]:
         for data in records:
@@ -64,6 +88,12 @@ class _RunRecords:
                     run = spans(data, *record[_RUN])
                     self.config |= _items(data, *run.get(_RUN_CONFIG, (0, 0)))
                     self.name = text(data, *run.get(_DISPLAY_NAME, (0, 0))) or self.name
+                    self.has_begun = True
+                elif output := record.get(_RAW_OUTPUT) or record.get(_OUTPUT):
+                    self.last_output.append(text(data, *spans(data, *output).get(_LINE, (0, 0))))
+                elif _EXIT in record and _NOT_COMPLETE not in (ended := spans(data, *record[_EXIT])):
+                    code = varint(data, *ended[_EXIT_CODE])[0] if _EXIT_CODE in ended else 0
+                    self.exit_code = code - (code >> 63 << 64)
             except WireError:
                 damage.unparsed += 1
 

@@ -163,3 +163,15 @@ def test_a_loss_that_turns_null_for_good_is_nan():
 def test_any_other_null_was_not_logged(text, notes):
     run = run_of(text)
     assert (run.loss.value.tolist(), codes(run)) == ([3.0, 2.5, 2.0], notes)
+
+
+def test_a_trainer_state_tells_whether_its_training_ended():
+    saved = run_of(json.dumps({"global_step": 7, "log_history": history(6), "num_train_epochs": 3}))
+    assert ([(mark.kind, mark.step) for mark in saved.marks], saved.facts.snapshot) == (
+        [("progress", 7)],
+        True,
+    )
+    assert saved.facts.planned_epochs == 3
+    for write in WRITERS:
+        closed = run_of(write([*history(6), {"step": 6, "train_runtime": 1.5, "train_loss": 2.0}]))
+        assert ("finish" in [mark.kind for mark in closed.marks], closed.facts.snapshot) == (True, None)

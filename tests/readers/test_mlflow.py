@@ -80,13 +80,34 @@ def test_a_metric_may_have_metrics_in_its_name(store):
     assert "metrics/mAP50" in read_store(store)[0].series
 
 
-def test_deleted_runs_and_the_copies_of_logged_models_are_skipped(store, database):
+def test_deleted_runs_are_marked_and_the_copies_of_logged_models_are_skipped(store, database):
     shutil.copytree(store / HEALTHY, store / f"models/m-{SPIKE}")
     (store / SPIKE / "meta.yaml").write_text("lifecycle_stage: deleted\n")
     change(database, "UPDATE runs SET lifecycle_stage = 'deleted' WHERE name = 'spike'")
-    assert [log.label for log in read_store(store) + read_database(database)] == ["healthy", "healthy"]
+    assert [log.is_deleted for log in read_store(store) + read_database(database)] == [False, True] * 2
     change(database, "UPDATE experiments SET lifecycle_stage = 'deleted'")
-    assert read_database(database) == []
+    assert [log.is_deleted for log in read_database(database)] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("number", "status"), [(1, "RUNNING"), (3, "FINISHED"), (4, "FAILED"), (5, "KILLED")]
+)
+def test_both_stores_give_a_runs_status_and_parameters(store, database, number, status):
+    (store / HEALTHY / "meta.yaml").write_text(f"start_time: 1\nstatus: {number}\n")
+    (store / HEALTHY / "params/optim").mkdir(parents=True)
+    (store / HEALTHY / "params/learning_rate").write_text("0.003")
+    (store / HEALTHY / "params/optim/nesterov").write_text("False")
+    change(
+        database,
+        f"""ALTER TABLE runs ADD status DEFAULT '{status}'; CREATE TABLE params (key, value, run_uuid);
+        INSERT INTO params VALUES ('learning_rate', '0.003', '{HEALTHY}'),
+        ('optim/nesterov', 'False', '{HEALTHY}')""",
+    )
+    for log in (min(read_store(store), key=lambda log: log.paths), read_database(database)[0]):
+        (mark,), loss = log.marks, log.series["train/loss"]
+        assert (mark.kind, mark.code, mark.order > loss.order[-1]) == ("status", status.lower(), True)
+        assert list(log.facts.hyperparameters.values()) == [0.003, False]
+        assert log.facts.last_write == loss.time[-1]
 
 
 def test_run_names_are_unquoted_or_come_from_the_tag(store, database):

@@ -18,6 +18,7 @@ from tensorboard.backend.event_processing.event_accumulator import (
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.proto.tensor_pb2 import TensorProto
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_ndarray, make_tensor_proto
 
@@ -256,3 +257,17 @@ def test_the_trainer_arguments_become_facts():
 )
 def test_tags_tell_the_framework(tag, framework):
     assert read(wire.summary_event(1, 1, tag, wire.simple_value(1))).facts.framework == framework
+
+
+def test_the_hparams_plugin_gives_the_settings():
+    data = HParamsPluginData()
+    settings = data.session_start_info.hparams
+    settings["lr"].number_value, settings["amp"].bool_value, settings["act"].string_value = (
+        0.25,
+        False,
+        "gelu",
+    )
+    metadata = {"plugin_data": {"plugin_name": "hparams", "content": data.SerializeToString()}}
+    start = summary(0, Summary.Value(tag="_hparams_/session_start_info", metadata=metadata))
+    log = read(framed(start) + b"".join(losses(3)))
+    assert log.facts.hyperparameters == {"lr": 0.25, "amp": False, "act": "gelu"}

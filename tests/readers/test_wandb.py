@@ -7,6 +7,7 @@ import pytest
 
 from losscheck._core.errors import LogError
 from losscheck._core.options import ReadOptions
+from losscheck._endings.phrases import phrase_of
 from losscheck._readers.wandb import WANDB
 from losscheck._storage.files import File
 from scripts.samples.wire import sized, wandb_file, wandb_history
@@ -70,7 +71,7 @@ def test_the_run_record_gives_the_name_and_the_facts():
 
 @pytest.mark.parametrize("filler", [*range(32_744, 32_756), 3 << 20])
 def test_padding_and_fragments_are_no_damage(filler):
-    log = read(wandb_file([sized(4, bytes(filler)), *rows(3, text="x" * 40_000)]))
+    log = read(wandb_file([sized(7, bytes(filler)), *rows(3, text="x" * 40_000)]))
     assert log.series["loss"].value.tolist() == [0, 1, 2]
     assert not log.notes
 
@@ -100,3 +101,26 @@ def test_a_record_that_lost_a_middle_fragment_is_dropped_whole():
 def test_a_file_with_nothing_readable_is_refused():
     with pytest.raises(LogError, match="cannot be read"):
         read(wandb_file([]) + b"x" * 9999)
+
+
+@pytest.mark.parametrize(
+    ("ending", "said"),
+    [
+        ([sized(18, b"")], [("status", "finished")]),
+        ([sized(18, b"\x08\x01")], [("error", "out_of_memory"), ("status", "failed")]),
+        ([sized(18, b"\x18\x01")], [("status", "running")]),
+        ([], [("status", "running")]),
+    ],
+)
+def test_the_exit_code_gives_the_status_and_the_output_its_reason(ending, said):
+    writes = ("Traceback (most recent call last):\n", "RuntimeError", ": CUDA out of memory.\n")
+    log = read(
+        wandb_file([sized(17, b""), *rows(2), *(sized(13, sized(3, w.encode())) for w in writes), *ending])
+    )
+    assert [
+        (mark.kind, phrase_of(mark).reason if mark.kind == "error" else mark.code) for mark in log.marks
+    ] == said
+
+
+def test_ctrl_c_is_not_a_failure():
+    assert read(wandb_file([*rows(2), sized(18, b"\x08\xff\x01")])).marks[-1].code == "killed"

@@ -16,8 +16,7 @@ from losscheck._core.errors import LogError, NotALogError
 from losscheck._core.model import Log, Series
 from losscheck._core.options import ReadOptions
 from losscheck._readers.format import Format
-from losscheck._readers.frameworks import facts_from_keys
-from losscheck._readers.mlflow.metric import metric
+from losscheck._readers.mlflow.run import completed, metric
 from losscheck._storage.files import File
 
 if TYPE_CHECKING:
@@ -29,14 +28,15 @@ _BATCH_ROWS = 50_000
 
 _TABLES = "SELECT name FROM sqlite_master WHERE type = 'table'"
 _RUNS = """
-    SELECT run_uuid, coalesce(
+    SELECT coalesce(
         nullif(runs.name, ''),
         (SELECT value FROM tags WHERE tags.run_uuid = runs.run_uuid AND key = 'mlflow.runName'),
-        run_uuid)
+        run_uuid
+    ) AS label, 'deleted' IN (runs.lifecycle_stage, experiments.lifecycle_stage) AS is_deleted, runs.*
     FROM runs LEFT JOIN experiments USING (experiment_id)
-    WHERE runs.lifecycle_stage IS NOT 'deleted' AND experiments.lifecycle_stage IS NOT 'deleted'
     ORDER BY start_time, runs.rowid
 """
+_PARAMETERS = "SELECT key, value FROM params WHERE run_uuid = ?"
 _POINTS = """
     SELECT key, timestamp, CASE WHEN is_nan THEN NULL ELSE value END, step
     FROM metrics WHERE run_uuid = ? ORDER BY timestamp, step, rowid
@@ -48,17 +48,25 @@ def _read(file: File, options: ReadOptions) -> list[Log]:
 
     try:
         with _uri(file) as uri, closing(sqlite3.connect(uri, uri=True)) as database:
-            if {"experiments", "runs", "tags", "metrics"} - {name for (name,) in database.execute(_TABLES)}:
+            tables = {name for (name,) in database.execute(_TABLES)}
+            if {"experiments", "runs", "tags", "metrics"} - tables:
                 raise NotALogError(file.name, "an SQLite database, but not MLflow's; export its loss as CSV")
-            runs = [(str(name), _metrics(database, run)) for run, name in database.execute(_RUNS).fetchall()]
+            return list(_logs(file, database, has_parameters="params" in tables))
     except (sqlite3.Error, OSError, ValueError) as error:
         cause = " ".join(str(error).split())[:100]
         raise LogError(file.name, f"the database cannot be read ({cause}); pass a sound copy") from error
-    return [
-        Log("mlflow-db", (file.name,), series, facts=facts_from_keys(series), label=name)
-        for name, series in runs
-        if series
-    ]
+
+
+def _logs(file: File, database: Connection, has_parameters: bool) -> Iterator[Log]:
+    cursor = database.execute(_RUNS)
+    columns = [name for name, *_ in cursor.description]
+    for run in [dict(zip(columns, row, strict=True)) for row in cursor]:
+        if series := _metrics(database, run["run_uuid"]):
+            rows = database.execute(_PARAMETERS, (run["run_uuid"],)) if has_parameters else ()
+            log = Log(
+                "mlflow-db", (file.name,), series, label=str(run["label"]), is_deleted=bool(run["is_deleted"])
+            )
+            yield completed(log, run.get("status", ""), {str(name): value for name, value in rows})
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +14,12 @@ from losscheck._core.errors import LogError
 from losscheck._core.model import Floats, Log, Note
 from losscheck._core.options import ReadOptions
 from losscheck._core.words import count
+from losscheck._names import role_of
+from losscheck._readers.closing import with_last_write, with_status
 from losscheck._readers.format import Format
 from losscheck._readers.frameworks import facts_from_keys
 from losscheck._readers.interleave import interleave
-from losscheck._readers.mlflow.metric import metric
+from losscheck._readers.mlflow.run import STATUSES, completed, metric
 from losscheck._storage.files import File
 
 _NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
@@ -48,10 +51,10 @@ def _run_and_metric(path: str) -> tuple[str, str]:
 
 def _read(file: File, options: ReadOptions) -> list[Log]:
     run, name = _run_and_metric(_path(file))
-    meta = _run_file_text(file, run, "meta.yaml")
     # A logged model keeps a second copy of its run's metrics.
-    if _setting(meta, "lifecycle_stage") == "deleted" or _OF_A_MODEL.search(run):
+    if _OF_A_MODEL.search(run):
         return []
+    meta = _run_file_text(file, run, "meta.yaml")
     points, lost = _points(file)
     if not len(points):
         raise LogError(file.name, "it has no `time value step` line; pass a file from a run's metrics folder")
@@ -59,7 +62,20 @@ def _read(file: File, options: ReadOptions) -> list[Log]:
     notes = (Note("damaged", message, "warning"),) if lost else ()
     label = _run_file_text(file, run, "tags/mlflow.runName").strip() or _setting(meta, "run_name")
     series = {name: metric(name, np.arange(len(points)), *points.T.copy())}
-    return [Log("mlflow", (file.name,), series, notes=notes, label=label or None)]
+    is_deleted = _setting(meta, "lifecycle_stage") == "deleted"
+    log = Log("mlflow", (file.name,), series, notes=notes, label=label or None, is_deleted=is_deleted)
+    # A run may have hundreds of metrics and of parameters, so those are read for a loss only.
+    parameters = _parameters(Path(run, "params")) if file.local_path and role_of(name) == "loss" else {}
+    return [completed(log, STATUSES.get(_setting(meta, "status"), ""), parameters)]
+
+
+def _parameters(folder: Path) -> dict[str, str]:
+    """Each is a file of its own, which would take a request each in a remote store."""
+    parameters = {}
+    for path in filter(Path.is_file, sorted(folder.rglob("*"))):
+        with suppress(LogError):
+            parameters[path.relative_to(folder).as_posix()] = File.local(str(path)).head_text
+    return parameters
 
 
 def _points(file: File) -> tuple[Floats, int]:
@@ -95,7 +111,15 @@ def _combine(logs: list[Log]) -> list[Log]:
         (name,) = log.series
         path = log.paths[0].replace("\\", "/")
         runs["/".join(path.split("/")[: -name.count("/") - 1])].append(log)
-    return [replace(run, facts=facts_from_keys(run.series)) for run in map(interleave, runs.values())]
+    return [_as_one_run(interleave(metrics)) for metrics in runs.values()]
 
 
-MLFLOW = Format("mlflow", "MLflow's file store (mlruns/), without deleted runs", _recognises, _read, _combine)
+def _as_one_run(log: Log) -> Log:
+    """Each metric has brought the run's status along."""
+    status = next((mark for mark in log.marks if mark.kind == "status"), None)
+    framework = facts_from_keys(log.series).framework or log.facts.framework
+    log = with_last_write(replace(log, facts=replace(log.facts, framework=framework)))
+    return with_status(log, status.code, status.text) if status else log
+
+
+MLFLOW = Format("mlflow", "MLflow's file store (mlruns/)", _recognises, _read, _combine)

@@ -13,12 +13,11 @@ import numpy as np
 from losscheck._core.errors import LogError, NotALogError
 from losscheck._core.model import Facts, Log, Mark, Note
 from losscheck._core.options import ReadOptions
-from losscheck._endings import in_context
 from losscheck._endings.quoting import shortened
 from losscheck._names import may_stand_in, role_of, words
 from losscheck._readers import json_text
+from losscheck._readers.closing import end_of, marks_in
 from losscheck._readers.columns import Columns
-from losscheck._readers.console.escapes import without_escapes
 from losscheck._readers.format import Format
 from losscheck._readers.frameworks import facts_from_text
 from losscheck._readers.messages import mark_of
@@ -118,8 +117,8 @@ def _table_logs(file: File, cell: CellOutput) -> Iterator[Log]:
         facts = replace(facts, framework=facts.framework or ("transformers" if table.is_trainer else None))
         facts, reached = _progress(table, facts)
         # A table is displayed as its training begins, so what follows it was printed during or after that.
-        marks = [mark for mark in _marks(above, -1) if mark.kind in ("resume", "load")]
-        marks += [*reached, *_marks(below, end)]
+        marks = [mark for mark in marks_in(above, -1) if mark.kind in ("resume", "load")]
+        marks += [*reached, *marks_in(below, end)]
         yield Log("notebook", (file.name,), next(columns.runs())[1], tuple(marks), facts=facts)
 
 
@@ -136,20 +135,9 @@ def _progress(table: ProgressTable, facts: Facts) -> tuple[Facts, list[Mark]]:
     return replace(facts, planned_epochs=table.epochs), finished if value >= total else []
 
 
-def _marks(text: str, order: int) -> list[Mark]:
-    lines = without_escapes(text).splitlines()
-
-    def nearby(at: int, offset: int) -> str | None:
-        return lines[at + offset] if 0 <= at + offset < len(lines) else None
-
-    marks = ((mark_of(line, order), at) for at, line in enumerate(lines))
-    return [kept for mark, at in marks if mark and (kept := in_context(mark, partial(nearby, at)))]
-
-
 def _with_ending(log: Log, cell: CellOutput) -> Log:
     """The last training of a cell ends as the cell does, unless a script that the cell ran said otherwise."""
-    orders = [int(one.order[-1]) for one in log.series.values()] + [mark.order for mark in log.marks]
-    end = max(orders) + 1
+    end = end_of(log)
     if cell.error:
         said = mark_of(cell.error, end)
         is_ending = said and said.kind in ("fatal", "error", "stop")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from losscheck._core.model import Log
 from losscheck._core.options import ReadOptions
+from losscheck._readers.arguments import with_arguments
 from losscheck._readers.damage import Damage
 from losscheck._readers.format import Format
 from losscheck._readers.tensorboard import framing
@@ -36,7 +37,7 @@ def _read(file: File, options: ReadOptions) -> list[Log]:
     if not series:
         damage.raise_if_values_may_be_lost(file.name)
         return []
-    facts = facts_of(file.name, series, scalars.texts)
+    facts = with_arguments(facts_of(file.name, series, scalars.texts), scalars.hparams)
     return [Log("tensorboard", (file.name,), series, tuple(scalars.marks), damage.notes(file.name), facts)]
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import struct
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,6 +18,10 @@ _PLUGIN_DATA, _PLUGIN_NAME = key(1, SIZED), key(1, SIZED)
 _DTYPE, _SHAPE, _CONTENT, _STRING_VAL = key(1, VARINT), key(2, SIZED), key(4, SIZED), key(8, SIZED)
 _DIM, _DIM_SIZE = key(2, SIZED), key(1, VARINT)
 _STATUS, _CHECKPOINT_PATH, _CHECKPOINT = key(1, VARINT), key(2, SIZED), 3
+_HPARAMS_TAG = b"_hparams_/session_start_info"
+_PLUGIN_CONTENT, _SESSION_START, _HPARAM = key(2, SIZED), key(3, SIZED), key(1, SIZED)
+_ENTRY_KEY, _ENTRY_VALUE = key(1, SIZED), key(2, SIZED)
+_NUMBER_VALUE, _STRING_VALUE, _BOOL_VALUE = key(2, FIXED64), key(3, SIZED), key(4, VARINT)
 _NOTHING = (0, 0)
 
 _NUMERIC = {
@@ -65,6 +71,7 @@ class EventLayout:
     texts: list[tuple[Span, Span]] = field(default_factory=list)
     """The tag and the content of each text summary."""
     checkpoint: str | None = None
+    hparams: dict[str, object] = field(default_factory=dict)
 
 
 def parse(data: bytes, start: int, end: int) -> EventLayout:
@@ -92,6 +99,8 @@ def _add_value(event: EventLayout, data: bytes, value: dict[int, Span]) -> None:
         return
     if _SIMPLE_VALUE in value:
         event.scalars.append(ScalarField(tag, "float32", NumberField(*value[_SIMPLE_VALUE])))
+    elif data[slice(*tag)] == _HPARAMS_TAG:
+        event.hparams = dict(_hparams(data, value.get(_METADATA, _NOTHING)))
     elif _TENSOR in value:
         plugin = _plugin(data, value.get(_METADATA, _NOTHING))
         tensor = spans(data, *value[_TENSOR])
@@ -105,6 +114,23 @@ def _add_value(event: EventLayout, data: bytes, value: dict[int, Span]) -> None:
 def _plugin(data: bytes, metadata: Span) -> str:
     plugin_data = spans(data, *metadata).get(_PLUGIN_DATA, _NOTHING)
     return text(data, *spans(data, *plugin_data).get(_PLUGIN_NAME, _NOTHING))
+
+
+def _hparams(data: bytes, span: Span) -> Iterator[tuple[str, object]]:
+    """The settings that `add_hparams` and Lightning log, from a value's metadata."""
+    for inner in (_PLUGIN_DATA, _PLUGIN_CONTENT, _SESSION_START):
+        span = spans(data, *span).get(inner, _NOTHING)
+    for entry in (spans(data, start, end) for which, start, end in fields(data, *span) if which == _HPARAM):
+        name, value = (
+            text(data, *entry.get(_ENTRY_KEY, _NOTHING)),
+            spans(data, *entry.get(_ENTRY_VALUE, _NOTHING)),
+        )
+        if _NUMBER_VALUE in value:
+            yield name, struct.unpack_from("<d", data, value[_NUMBER_VALUE][0])[0]
+        elif _STRING_VALUE in value:
+            yield name, text(data, *value[_STRING_VALUE])
+        elif _BOOL_VALUE in value:
+            yield name, bool(_integer(data, value[_BOOL_VALUE]))
 
 
 def _only_number(data: bytes, tensor: dict[int, Span]) -> tuple[str, NumberField] | None:

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from losscheck._core.model import Floats, Log, Note, Series
+from losscheck._readers.closing import with_last_write
 from losscheck._readers.interleave import interleave
 
 _TRAINING = re.compile(r"train(ing)?", re.IGNORECASE)
@@ -31,7 +32,7 @@ def combine(logs: list[Log]) -> list[Log]:
         run_folder, names = _run_folder(folder, files) if len(folders) > 1 else (folder, {})
         runs[run_folder] += [_renamed(log, names) for log in _merge_ranks(files)]
     return [
-        replace(interleave(parts), label=run_folder.name if len(runs) > 1 else None)
+        replace(with_last_write(interleave(parts)), label=run_folder.name if len(runs) > 1 else None)
         for run_folder, parts in runs.items()
     ]
 

@@ -43,6 +43,7 @@ class Scalars:
     def __init__(self, damage: Damage) -> None:
         self.marks: list[Mark] = []
         self.texts: dict[str, str] = {}
+        self.hparams: dict[str, object] = {}
         self._damage = damage
         self._records = 0
         self._tags: dict[str, int] = {}
@@ -103,6 +104,7 @@ class Scalars:
             for tag, content in event.texts[: max(0, _MAX_TEXTS - len(self.texts))]:
                 if (name := text(data, *tag)) not in self.texts:
                     self.texts[name] = text(data, *content)
+            self.hparams |= event.hparams
             if event.checkpoint is not None:
                 self.marks.append(Mark("checkpoint", order, step=float(step), path=event.checkpoint or None))
         if points:
@@ -133,7 +135,7 @@ def _same_layout_groups(block: Block) -> Iterator[tuple[EventLayout, Rows, Ints]
             event = EventLayout()
             with suppress(WireError):
                 event = parse(template, 0, length)
-            if not event.scalars or event.texts or event.checkpoint is not None:
+            if not event.scalars or event.texts or event.hparams or event.checkpoint is not None:
                 which = np.delete(which, middle)
                 continue
             rows = records[block.starts[which]].view(np.uint8).reshape(-1, length)

@@ -1,0 +1,52 @@
+"""What a tracker, a closing row or captured output says about how a job ended."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from losscheck._core.model import Log, Mark
+from losscheck._endings import in_context
+from losscheck._readers.console.escapes import without_escapes
+from losscheck._readers.messages import mark_of
+
+
+def end_of(log: Log) -> int:
+    """The order that follows all of a log's points and marks."""
+    orders = [int(one.order[-1]) for one in log.series.values()] + [mark.order for mark in log.marks]
+    return max(orders, default=-1) + 1
+
+
+def with_status(log: Log, code: str, text: str) -> Log:
+    marks = tuple(mark for mark in log.marks if mark.kind != "status")
+    return replace(log, marks=(*marks, Mark("status", end_of(log), code, text)))
+
+
+def with_last_write(log: Log) -> Log:
+    """By a tracker's own clock, which a copy of its files does not change."""
+    times = np.array([one.time[-1] for one in log.series.values() if one.time is not None])
+    last = float(times[np.isfinite(times)].max(initial=0))
+    return replace(log, facts=replace(log.facts, last_write=last or None))
+
+
+def with_closing_rows(log: Log) -> Log:
+    """The Trainer logs `train_runtime` once, when a training has ended without an error."""
+    runtimes = [one for name, one in log.series.items() if name.endswith("train_runtime")]
+    if not runtimes or any(mark.kind == "finish" for mark in log.marks):
+        return log
+    closing = (Mark("finish", order, "summary") for order in runtimes[0].order.tolist())
+    return replace(log, marks=tuple(sorted((*log.marks, *closing), key=lambda mark: mark.order)))
+
+
+def marks_in(text: str, order: int) -> list[Mark]:
+    """The marks of console output that was kept apart from the values, all at one `order`."""
+    lines = without_escapes(text).splitlines()
+
+    def nearby(at: int, offset: int) -> str | None:
+        return lines[at + offset] if 0 <= at + offset < len(lines) else None
+
+    marks = ((mark_of(line, order), at) for at, line in enumerate(lines))
+    kept = (in_context(mark, partial(nearby, at)) for mark, at in marks if mark)
+    return [replace(mark, order=order) for mark in kept if mark]

@@ -23,7 +23,8 @@ Record = dict[str, Any]
 MAX_NESTING = 32
 """Real records nest two or three levels."""
 _COUNTERS = {("step",), ("global", "step"), ("epoch",)}
-_MESSAGE_KEYS = {"message", "msg", "event", "text", "info", "status", "error"}
+_MESSAGE_KEYS = {"message", "msg", "log", "event", "info", "status", "error", "exception"}
+"""Not "text" or "completion": what a model wrote must never pass for a fatal message."""
 
 
 class Records:

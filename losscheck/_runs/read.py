@@ -88,7 +88,8 @@ def _read_part(sources: Sequence[Source], options: ReadOptions) -> Iterator[Trai
         except Exception as error:
             yield from _unread(source, error)
     try:
-        trainings = _trainings(_readers.combine(logs), sources, options) if logs else []
+        is_hidden = all(log.is_deleted and not _is_named_outright(log, sources[0], options) for log in logs)
+        trainings = [] if is_hidden else _trainings(_readers.combine(logs), sources, options)
     except Exception as error:
         yield from _unread(sources[0], error)
     else:
@@ -132,6 +133,8 @@ def _trainings(logs: list[Log], sources: Sequence[Source], options: ReadOptions)
     refusal = NotALogError(sources[0].path, "it holds no logged values; pass a training log")
     for log in logs:
         own = tuple(source for source in sources if source.path in log.paths) or tuple(sources)
+        if log.is_deleted and not _is_named_outright(log, own[0], options):
+            continue
         try:
             runs = normalize(log, own[0].path, options)
         except NotALogError as error:  # Beside trainings, a store may hold runs that only evaluate.
@@ -144,10 +147,18 @@ def _trainings(logs: list[Log], sources: Sequence[Source], options: ReadOptions)
         raise refusal
     if len(logs) > 1 and all(layout.is_events(source.basename) for source in sources):
         return list(map(_in_own_folder, trainings))
-    # An MLflow run's folder has a random name.
-    if len(logs) > 1 or (logs[0].label and logs[0].format.startswith("mlflow")):
+    # An MLflow run's folder has a random name, and a notebook has many cells.
+    if len(logs) > 1 or (logs[0].label and logs[0].format.startswith(("mlflow", "notebook"))):
         return list(_tagged(trainings))
     return trainings
+
+
+def _is_named_outright(log: Log, source: Source, options: ReadOptions) -> bool:
+    """By --run, or in a file store by the path of the run's folder or of a file in it."""
+    is_found_in_store = source.part not in ("", source.name)
+    return (options.run is not None and options.run == log.label) or (
+        log.format == "mlflow" and not is_found_in_store
+    )
 
 
 def _unread(source: Source, error: Exception) -> Iterator[Unread]:
@@ -172,7 +183,7 @@ def internal_error(error: BaseException, source: Source) -> str:
 def _is_training(training: Training, options: ReadOptions) -> bool:
     """Any table of numbers can be read as a series. In a tree, only a training's loss counts as one."""
     run = training.run
-    if is_expected(training.source) or options.metric or options.pattern:
+    if is_expected(training.source) or options.metric or options.pattern or run.format == "notebook":
         return True
     if run.kind == "other":
         return not options.needs_loss and "kl" in run.roles

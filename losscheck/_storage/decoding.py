@@ -21,7 +21,9 @@ _UNDECODED = "\udcff"
 
 
 def _mark_undecoded(error: Any) -> tuple[str, int]:
-    return _UNDECODED * (error.end - error.start), error.end
+    # A log that is still being written may stop inside a character.
+    is_unfinished = error.reason in ("unexpected end of data", "truncated data")
+    return "" if is_unfinished else _UNDECODED * (error.end - error.start), error.end
 
 
 codecs.register_error("losscheck", _mark_undecoded)

@@ -1,4 +1,5 @@
 import gzip
+import json
 import math
 import shutil
 import sqlite3
@@ -12,7 +13,7 @@ from losscheck._core.errors import LogError, NotALogError
 from losscheck._core.options import ReadOptions
 from losscheck._readers.mlflow import MLFLOW, MLFLOW_DB
 from losscheck._storage.files import File
-from tests.helpers import SAMPLES
+from tests.helpers import SAMPLES, cli
 
 HEALTHY, SPIKE = f"{1:032x}", f"{2:032x}"
 
@@ -178,3 +179,16 @@ def test_other_and_broken_databases_are_named(database):
     database.write_bytes(content[:30_000])
     with pytest.raises(LogError, match="cannot be read"):
         read_database(database)
+
+
+def test_a_deleted_run_is_read_only_where_it_is_named(store, database):
+    def names(*arguments):
+        report = json.loads(cli("analyze", *arguments, "--json").stdout)
+        return [run["name"].rpartition("#")[2] for run in report["runs"]] + report["skipped"]
+
+    (store / SPIKE / "meta.yaml").write_text("lifecycle_stage: deleted\nrun_name: spike\n")
+    change(database, "UPDATE runs SET lifecycle_stage = 'deleted' WHERE name = 'spike'")
+    assert names(store) == names(database) == ["healthy"]
+    assert names(store, "--run", "spike") == names(database, "--run", "spike") == ["spike"]
+    for inside in ("", "metrics/train/loss"):
+        assert names(store / SPIKE / inside) == ["spike"]

@@ -8,7 +8,7 @@ ROLES = {
     "val_loss": "eval_loss|valid_loss|Loss/test|tel|Vali Loss|验证损失|pérdida de validación",
     "learning_rate": "lr|learning-rate|lr-Adam|lr/pg0|LearningRate|Loss/learning_rate|学习率",
     "grad_norm": "grad_norm|grad-norm|gnorm|norm|optim/total_grad_norm",
-    "loss_scale": "loss scale|loss_scale",
+    "loss_scale": "loss scale|loss_scale|amp_scaler|grad_scaler|scaler",
     "kl": "kl|objective/kl|losses/approx_kl|loss/approxkl",
     "epoch": "epoch|train/epoch|Época",
     None: "lm loss vs samples|global_max_loss|entropy_loss|cost-time|loss_weight|"

@@ -25,8 +25,9 @@ _LOSS = _set("loss losses cost nll xent ce mse objf")
 _WHOLE = TRAINING | _set("total tot overall combined sum all lm")
 """Words which say that a loss is the whole of it."""
 _AVERAGED = _set("avg ave average mean running smooth smoothed ema moving reduced global")
-_FILLER = _set(
-    "step steps iter iteration it batch minibatch mini epoch per current cur curr the metrics metric "
+_OF_ONE_STEP = _set("step iter iteration it batch minibatch current cur curr raw inst instant")
+_FILLER = _OF_ONE_STEP | _set(
+    "steps mini epoch per the metrics metric "
     "scalar scalars summary summaries charts log logs data model ppo cross rank main is of with and at "
     "on in for this set de stats inner"
 )
@@ -42,6 +43,14 @@ _SETTING = _set(
     "coef coeff coefficient ctl target weight beta lambda factor decay min max warmup threshold type std "
     "gamma init initial final end patience clip clipping mult multiplier vs time"
 )
+_BOOKKEEPING = _set(
+    "time times timestamp ts t date datetime clock wall walltime runtime elapsed duration eta uptime created "
+    "updated sec secs seconds ms millis minutes hours s speed line lines lineno row rows id ids uuid idx "
+    "index unnamed pid tid thread process rank port version seed fold trial count counts counter n num "
+    "number no seq sequence step steps iter iters iteration iterations tokens samples examples bytes size "
+    "offset level levelno code status best final"
+)
+"""Words of times, counters and ids, and of a figure that sums up a run."""
 _SECTIONS = _set("trainer misc data metrics info progress state")
 """Words that only say where a counter is filed."""
 _STAGES = {
@@ -105,7 +114,7 @@ def role_of(name: str) -> Role | None:
         return "learning_rate"
     if {"grad", "norm"} <= said or said - TRAINING - {"total", "global"} == {"norm"}:
         return "grad_norm"
-    if "scale" in said and not said.isdisjoint({"loss", "grad", "amp"}):
+    if not said.isdisjoint({"scale", "scaler"}) and not said.isdisjoint({"loss", "grad", "amp", "scaler"}):
         return "loss_scale"
     if "kl" in said and "penalty" not in said:
         return "kl"
@@ -141,6 +150,26 @@ def may_stand_in(name: str) -> bool:
     """Whether a log with no loss might mean it by this name: "train", "train-rmse", "ppl"."""
     said = set(words(name))
     return bool(said & (TRAINING | _STAND_INS)) and said <= TRAINING | _STAND_INS | _AVERAGED | {"1", "2"}
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Whether a metric is a time, a counter or an id. "val_loss_step" and "train_ppl_step" are not."""
+    said = set(words(name))
+    is_measure = role_of(name) in (
+        "loss",
+        "val_loss",
+        "kl",
+        "reward",
+        "grad_norm",
+        "learning_rate",
+        "loss_scale",
+    )
+    return not is_measure and not _BOOKKEEPING.isdisjoint(said - {"step"} if len(said) > 1 else said)
+
+
+def is_of_one_step(name: str) -> bool:
+    """Such as "batch_loss". Paddle's "batch_cost" is a time."""
+    return "loss" in words(name) and not _OF_ONE_STEP.isdisjoint(words(name))
 
 
 def is_update_kl(name: str) -> bool:

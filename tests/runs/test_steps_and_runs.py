@@ -94,3 +94,46 @@ def test_joined_parts_keep_their_steps_and_may_differ_in_format():
     (run,) = normalize(join(logs), "run", ReadOptions())
     assert points(run)[3:6] == [(1, 9), (2, 8), (3, 7)]
     assert run.segments(run.loss.order).tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+
+
+def epochs(first, losses):
+    return "".join(f"Epoch {epoch} | Loss: {loss}\n" for epoch, loss in enumerate(losses, first))
+
+
+LATE = [7.4, 7.3, 7.2, 7.1, 7.0, 6.9]
+EARLY = [90.5, 30.2, 14.1, 9.9, 8.2, 6.9]
+LOADING = "Loading initial parameters from out/best\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (epochs(21, LATE) + epochs(0, [9.8, 9.3, 8.9]), [(9, 1)]),
+        (epochs(21, LATE) + epochs(0, EARLY), [(6, 0), (6, 0)]),
+        (epochs(0, EARLY) + LOADING + epochs(0, [19.8, 12.3, 8.9]), [(9, 1)]),
+        (epochs(0, EARLY) + LOADING + epochs(0, EARLY), [(6, 0), (6, 0)]),
+        (("Resuming from epoch 20\n" + epochs(21, LATE)) * 2, [(12, 1)]),
+    ],
+    ids=["excerpt", "excerpt and new run", "loaded", "folds that load", "the same checkpoint again"],
+)
+def test_an_epoch_that_goes_back_to_its_start(text, expected):
+    assert shape(runs_of(text)) == expected
+
+
+@pytest.mark.parametrize(
+    ("laps", "expected"),
+    [
+        ([range(30), range(20, 40)], [(50, 1)]),
+        ([range(30)] * 2, [(30, 0)] * 2),
+        ([range(20)] * 5, [(20, 0)] * 5),
+    ],
+    ids=["resume", "new run", "folds"],
+)
+def test_an_epoch_that_goes_back_while_the_step_goes_on(laps, expected):
+    rows = enumerate(epoch for lap in laps for epoch in lap)
+    assert shape(runs_of("".join(f"epoch {e} step {s} loss {loss_at(e)}\n" for s, e in rows))) == expected
+
+
+def test_the_epochs_of_an_inner_loop_make_no_resume():
+    text = "".join(f"epoch {step % 8} step {step} loss {loss_at(step)}\n" for step in range(80))
+    assert shape(runs_of(text)) == [(80, 0)]

@@ -12,8 +12,10 @@ from losscheck._core.errors import LogError, NotALogError
 from losscheck._core.model import Log, Mark, Run, Series, concatenate, merged_facts
 from losscheck._core.options import ReadOptions
 from losscheck._runs.normalize.breaks import find_breaks
-from losscheck._runs.normalize.roles import choose_loss, side_roles, with_role
-from losscheck._runs.normalize.steps import follow, steps_of, without_repeats
+from losscheck._runs.normalize.kind import kind_of
+from losscheck._runs.normalize.loss import choose_loss, metric_named
+from losscheck._runs.normalize.roles import side_roles, with_role
+from losscheck._runs.normalize.steps import epoch_of, follow, steps_of, without_repeats
 
 MAX_RUNS = 1000
 """In one log. A long search appends a few hundred; more means that the step is misread."""
@@ -29,14 +31,13 @@ def normalize(log: Log, name: str, options: ReadOptions) -> list[Run]:
         series = {name: follow(one, loss, loss) for name, one in series.items()}
     else:
         logged = without_repeats(chosen)
-        epochs = series.get(side_roles(series).get("epoch", ""))
-        says_resumed = any(m.kind in ("resume", "load") and m.order > logged.order[0] for m in log.marks)
-        steps, step_kind = steps_of(logged, epochs, facts.planned_steps, says_resumed)
+        epoch = epoch_of(logged, series.get(side_roles(series).get("epoch", "")))
+        steps, step_kind = steps_of(logged, epoch, facts.planned_steps, log.marks)
         loss = replace(logged, step=steps)
         series = {name: follow(without_repeats(one), logged, loss) for name, one in series.items()}
         series[loss.name] = loss
         facts = facts if step_kind == "step" else replace(facts, planned_steps=None)
-        breaks = find_breaks(loss, log.marks)
+        breaks = find_breaks(loss, epoch if step_kind == "step" and kind != "rl" else None, log.marks)
         orders = _first_orders([each.point for each in breaks], loss, series, log.marks)
         starts = [order for order, each in zip(orders, breaks, strict=True) if each.is_new_run]
         resumes = sorted(set(orders) - set(starts))
@@ -69,6 +70,17 @@ def normalize(log: Log, name: str, options: ReadOptions) -> list[Run]:
             )
         )
     return runs
+
+
+def with_loss(run: Run, metric: str) -> Run:
+    """The run with another of its series as the loss."""
+    name = metric_named(metric, run)
+    return replace(
+        run,
+        roles={**run.roles, "loss": name},
+        kind=kind_of(run.series) if run.kind == "other" else run.kind,
+        notes=tuple(note for note in run.notes if note.code != "loss_choice"),
+    )
 
 
 def _first_orders(

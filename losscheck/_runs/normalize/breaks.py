@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,12 @@ from losscheck._runs.normalize.steps import LEVEL_POINTS
 
 NEAR_START_SHARE = 0.01
 """A sampled export need not keep a training's first step."""
+START_STRIDES = 3
+"""A training logs its first loss within this many of its usual intervals."""
+UNTRAINED_RATIO = 2
+"""An untrained model's loss is at least this many times that of one well under way."""
+MIN_INNER_LAPS, MAX_INNER_LAPS = 3, 20
+"""Few jobs are resumed from an earlier epoch three times, and no cross-validation has over twenty folds."""
 RANKS_SHARE = 0.4
 """With two ranks or more printing each step, about half of the lines or more do not advance it."""
 RANK_LAG_STRIDES = 2
@@ -27,25 +34,65 @@ class Break(NamedTuple):
     is_new_run: bool
 
 
-def find_breaks(loss: Series, marks: Sequence[Mark]) -> list[Break]:
-    def points_after(code: str) -> set[int]:
-        orders = [m.order for m in marks if m.kind == "resume" and m.code == code and m.step != 0]
+def find_breaks(loss: Series, epoch: Floats | None, marks: Sequence[Mark]) -> list[Break]:
+    """`epoch` is that of each point, where the log counts steps and epochs apart."""
+
+    def points_after(kind: str, code: str | None = None) -> set[int]:
+        orders = [m.order for m in marks if m.kind == kind and code in (None, m.code) and m.step != 0]
         return set(np.searchsorted(loss.order, orders).tolist()) - {0, len(loss)}
 
-    joined, said = points_after("joined"), points_after("said")
-    loaded = set(np.searchsorted(loss.order, [m.order for m in marks if m.kind == "load"]).tolist())
-    went_back = set(_steps_back(loss.step).tolist())
+    joined, said, loaded = (
+        points_after("resume", "joined"),
+        points_after("resume", "said"),
+        points_after("load"),
+    )
+    went_back = dict.fromkeys(_steps_back(loss.step).tolist(), loss.step)
+    if epoch is not None:
+        went_back = dict.fromkeys(_epochs_back(epoch, loss), epoch) | went_back
     breaks, start = [], 0
-    for index in sorted(joined | said | went_back):
+    for index in sorted({*joined, *said, *went_back}):
         is_new_run = (
             index in went_back
             and index not in joined
-            and _is_at_start(loss.step, start, index)
-            and not _carries_on(loss.value, start, index, announced=index in said or index in loaded)
+            and _begins_anew(went_back[index], loss.value, start, index, index in said, index in loaded)
         )
         breaks.append(Break(index, is_new_run))
         start = index if is_new_run else start
     return breaks
+
+
+def _begins_anew(
+    count: Floats, value: Floats, start: int, index: int, is_said: bool, is_loaded: bool
+) -> bool:
+    """Whether a new training begins at `index`, where `count` goes back. The last began at `start`."""
+    if not _is_at_start(count, start, index):
+        return False
+    stride = median_stride(count[start:index])
+    if is_said and count[index] > START_STRIDES * stride:
+        return False
+    if count[start] - count[index] > START_STRIDES * stride:  # The log lacks the loss that it began with.
+        level = np.median(value[max(start, index - LEVEL_POINTS) : index])
+        return not value[index] < UNTRAINED_RATIO * level
+    return not _carries_on(value, start, index, announced=is_said or is_loaded)
+
+
+def _epochs_back(epoch: Floats, loss: Series) -> list[int]:
+    """The points where the epoch goes back, although the step may go on."""
+    falls = np.flatnonzero(np.diff(np.floor(epoch)) < 0) + 1
+    if len(falls) < MIN_INNER_LAPS:
+        points: list[int] = falls.tolist()
+        return points
+    # The epochs of PPO, or of each round of federated learning, are an inner loop. Folds start high again.
+    starts = [0, *falls[:MAX_INNER_LAPS].tolist()]
+    are_folds = len(falls) <= MAX_INNER_LAPS and all(
+        _starts_high(loss.value, *lap) for lap in pairwise(starts)
+    )
+    return starts[1:] if are_folds else []
+
+
+def _starts_high(value: Floats, start: int, index: int) -> bool:
+    is_long = index - start >= LEVEL_POINTS
+    return is_long and value[index] > (value[0] + np.median(value[index - 3 : index])) / 2 > value[index - 1]
 
 
 def _steps_back(step: Floats) -> Ints:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from losscheck._core.model import Floats, Series, StepKind
+from losscheck._core.model import Floats, Ints, Mark, Series, StepKind
 from losscheck._core.rolling import median_stride
 from losscheck._readers.counters import is_erratic
 
@@ -29,14 +30,17 @@ def without_repeats(series: Series) -> Series:
 
 
 def steps_of(
-    loss: Series, epochs: Series | None, counter_total: float | None, says_resumed: bool
+    loss: Series, epoch: Floats | None, counter_total: float | None, marks: Sequence[Mark]
 ) -> tuple[Floats, StepKind]:
     """`counter_total` is the 500 of "10/500"."""
-    epoch = None if epochs is None else _filled(_epoch_of(loss, epochs))
     step = _filled(loss.step)
     if step is not None and is_erratic(step) and not _counts_within(step, epoch):
         step = None
-    if step is not None and not says_resumed and (epoch is None or _is_constant(epoch)):
+    if (
+        step is not None
+        and (epoch is None or _is_constant(epoch))
+        and not _says_resumed(step, loss.order, marks)
+    ):
         laps = _laps(step, loss.value)
         epoch = epoch if laps is None else laps
     if epoch is not None and (step is None or (len(step) > 1 and _is_constant(step))):
@@ -63,10 +67,19 @@ def follow(side: Series, logged: Series, loss: Series) -> Series:
     return replace(side, step=loss.step[np.where(is_above, following, latest)])
 
 
-def _epoch_of(loss: Series, epochs: Series) -> Floats:
+def epoch_of(loss: Series, epochs: Series | None) -> Floats | None:
+    if epochs is None:
+        return None
     latest = (np.searchsorted(epochs.order, loss.order, side="right") - 1).clip(min=0)
     values, logged = loss.beside(epochs)
-    return np.where(logged, values, epochs.value[latest])
+    return _filled(np.where(logged, values, epochs.value[latest]))
+
+
+def _says_resumed(step: Floats, order: Ints, marks: Sequence[Mark]) -> bool:
+    """Whether the log speaks of a resume at a place where its counter does not go on."""
+    points = np.searchsorted(order, [mark.order for mark in marks if mark.kind in ("resume", "load")])
+    points = points[(points > 0) & (points < len(step))]
+    return bool((step[points] <= step[points - 1]).any())
 
 
 def _filled(values: Floats) -> Floats | None:

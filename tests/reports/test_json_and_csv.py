@@ -135,3 +135,13 @@ def test_the_manual_names_every_key_and_column():
     named = set(re.findall(r"`(\w+)`", (ROOT / "docs/output.md").read_text()))
     keys = {key for part in ("run", "event", "point") for key in SCHEMA["$defs"][part]["properties"]}
     assert {*keys, *csv_report.WINDOW_COLUMNS, *csv_report.SCAN_COLUMNS, *csv_report.TABLE_COLUMNS} <= named
+
+
+@pytest.mark.parametrize("name", ["実験 ×😀", "not-utf8-\udcff"])
+def test_a_long_document_is_ascii_and_keeps_any_name(name):
+    report = made.many_spikes(500)
+    report = dataclasses.replace(report, run=dataclasses.replace(report.run, name=name))
+    text = analysis_json(AnalysisView([report]))
+    assert text.isascii()
+    assert "\n" not in text
+    assert json.loads(text)["runs"] == [report.to_dict()]

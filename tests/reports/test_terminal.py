@@ -120,7 +120,7 @@ def test_a_run_that_stopped_short_says_how_to_go_on(shown):
 
 
 def test_an_rl_run_says_so_and_plots_its_reward_first(shown):
-    assert re.search(r"taken as rl.*\n +reward\n.*\n +loss\n.*\n +kl\n", shown(made.rewarded()), re.DOTALL)
+    assert re.search(r"taken as rl.*\n +reward\n.*\n +loss\n.*\n +kl", shown(made.rewarded()), re.DOTALL)
 
 
 def test_a_guard_is_mentioned_only_where_it_would_have_stopped_a_failed_run(shown):

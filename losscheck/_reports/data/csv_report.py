@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, TextIO, get_args
 
@@ -12,7 +12,7 @@ import numpy as np
 from losscheck._core.model import TABLE_COLUMNS, Floats, MarkKind, Mask, Run
 from losscheck._core.results import Report, Scan, Summary
 from losscheck._core.words import printable
-from losscheck._reports.view.window import COMPANIONS, whole, windows
+from losscheck._reports.view.window import COMPANIONS, whole, wholes, windows
 from losscheck._reports.view.wording import main_event
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def _table_rows(frame: pd.DataFrame) -> Iterator[Row]:
             _texts(part["run"]),
             part["segment"].tolist(),
             part["order"].tolist(),
-            _blanked(step, np.isnan(step), as_integers=True),
+            _blanked(wholes(step), np.isnan(step)),
             _blanked(time, np.isnan(time)),
             _texts(part["metric"]),
             _texts(part["role"]),
@@ -123,11 +123,8 @@ def _table_rows(frame: pd.DataFrame) -> Iterator[Row]:
         )
 
 
-def _blanked(values: Floats, blank: Mask, as_integers: bool = False) -> list[float | None]:
-    cells = values.astype(object)
-    if as_integers:
-        exact = (np.abs(values) < 2**53) & (values == np.floor(values))
-        cells[exact] = values[exact].astype(np.int64).astype(object)
+def _blanked(values: Sequence[float] | Floats, blank: Mask) -> list[float | None]:
+    cells = np.array(values, dtype=object)
     cells[blank] = None
     return list(cells)
 

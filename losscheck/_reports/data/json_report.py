@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
+
+import orjson
 
 from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE
 from losscheck._core.results import Event, Report, Scan, Skipped, Summary
@@ -58,8 +61,16 @@ def _document(runs: list[Json], skipped: Sequence[Skipped], findings: Sequence[s
 
 
 def dumped(document: Json) -> str:
-    compact = json.dumps(document, allow_nan=False)
-    return compact if len(compact) > MAX_INDENTED_CHARS else json.dumps(document, indent=2)
+    """In ASCII, which any pipe can take."""
+    try:
+        compact = orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
+    except TypeError:  # a path that is not valid Unicode, which only the slower encoder can spell
+        return json.dumps(document, allow_nan=False)
+    if len(compact) <= MAX_INDENTED_CHARS:
+        return json.dumps(document, allow_nan=False, indent=2)
+    return re.sub(
+        rb"[\x80-\xff]+", lambda text: json.dumps(text[0].decode())[1:-1].encode(), compact
+    ).decode()
 
 
 def _run(summary: Summary) -> Json:
@@ -124,14 +135,14 @@ def _event(event: Event) -> Json:
 
 
 def _points(window: Window) -> list[Json]:
-    points = [
-        {"step": step, "value": strict(value), "phase": phase}
+    points: list[Json] = [
+        {"step": step, "value": value if math.isfinite(value) else str(value), "phase": phase}
         for step, value, phase in zip(window.step, window.value, window.phase, strict=True)
     ]
     for role in ("grad_norm", "learning_rate"):
-        for point, value in zip(points, window.beside[role], strict=True):
-            if value is not None:
-                point[role] = strict(value)
+        for point, other in zip(points, window.beside[role], strict=True):
+            if other is not None:
+                point[role] = other if math.isfinite(other) else str(other)
     return points
 
 

@@ -16,7 +16,7 @@ from losscheck._core.words import count, printable
 from losscheck._reports.data.json_report import Json, strict
 from losscheck._reports.view.chart import COLOURS
 from losscheck._reports.view.scale import Scale
-from losscheck._reports.view.window import whole
+from losscheck._reports.view.window import wholes
 
 
 def render(template: str, **context: Any) -> str:
@@ -24,16 +24,12 @@ def render(template: str, **context: Any) -> str:
 
 
 def curve_json(name: str, colour: str, x: Floats, values: Floats) -> Json:
-    return {"name": printable(name), "colour": colour, "x": steps_json(x), "y": values_json(values)}
+    return {"name": printable(name), "colour": colour, "x": wholes(x), "y": values_json(values)}
 
 
 def values_json(values: Floats) -> list[float | str | None]:
     """Six digits are more than a chart can show, and halve the page."""
     return [float(f"{value:.6g}") if math.isfinite(value) else strict(value) for value in values.tolist()]
-
-
-def steps_json(steps: Floats) -> list[float]:
-    return [whole(step) for step in steps.tolist()]
 
 
 def scale_json(scale: Scale) -> Json:

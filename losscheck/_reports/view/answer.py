@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from heapq import nlargest
 
 from losscheck._core.results import Event, Summary
 from losscheck._core.words import capital, listing, named_step
 from losscheck._endings import describe
 from losscheck._reports.view import wording
 
+COMPARED_EVENTS = 20
 Entry = tuple[str, tuple[str, ...]]
 """A label, and the sentences under it."""
 
@@ -89,7 +91,9 @@ def last_safe(summary: Summary, at: float, path: str | None) -> str:
 
 
 def _main_cause(main: Event, summary: Summary) -> str:
-    mixed = main.recovered and any(other.cause != main.cause for other in summary.events)
+    # Asking a lesser event for its cause would diagnose it, and there can be 10,000.
+    worst = nlargest(COMPARED_EVENTS, summary.events, key=lambda event: event.severity)
+    mixed = main.recovered and any(other.cause != main.cause for other in worst)
     return "Of the worst event: " * mixed + cause_sentence(main)
 
 

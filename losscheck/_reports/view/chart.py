@@ -68,7 +68,7 @@ class Chart:
         self.run: Run = report.run
         self._before, self._after = before, after
         self.timeline = Timeline(self.run)
-        self.spans = [self._span(number, event) for number, event in enumerate(report.events, 1)]
+        self.spans = self._spans(report.events)
         judged = dict.fromkeys([self.run.loss.name, *(event.metric for event in report.events)])
         for role in dict.fromkeys(traits(event).charts for event in report.events):
             if role and role in self.run.roles:
@@ -118,7 +118,7 @@ class Chart:
 
     def close_up(self, event: Event) -> Panel:
         curve = self._curve(self.run.series[event.metric], self.onset(event))
-        return Panel(curve, close_scale(curve.value, curve.x < self._span(0, event).left))
+        return Panel(curve, close_scale(curve.value, curve.x < self._spans([event])[0].left))
 
     @cached_property
     def rollback(self) -> tuple[float, str] | None:
@@ -143,10 +143,13 @@ class Chart:
         x = self.timeline.place(series, indices)
         return Trace(series.name, COLOURS[role], x, series.value[indices])
 
-    def _span(self, number: int, event: Event) -> Span:
-        indices = np.array([event.start_index, event.end_index])
-        left, right = self.timeline.place(self.run.series[event.metric], indices).tolist()
-        return Span(number, event, left, right)
+    def _spans(self, events: Sequence[Event]) -> list[Span]:
+        """The events of a metric are placed together, as there can be 10,000."""
+        ends = {}
+        for metric in {event.metric for event in events}:
+            indices = [(event.start_index, event.end_index) for event in events if event.metric == metric]
+            ends[metric] = iter(self.timeline.place(self.run.series[metric], np.array(indices)).tolist())
+        return [Span(number, event, *next(ends[event.metric])) for number, event in enumerate(events, 1)]
 
 
 def event_colour(event: Event) -> str:

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from losscheck._core.model import Ints, Role, Run, Series
+from losscheck._core.model import Floats, Ints, Role, Run, Series
 from losscheck._core.results import Event
 
 Phase = Literal["before", "during", "after"]
@@ -43,7 +43,7 @@ def windows_at(run: Run, events: Sequence[Event], chosen: Sequence[Ints]) -> lis
     for metric, group in groupby(zip(events, chosen, strict=True), lambda pair: pair[0].metric):
         pairs = list(group)
         points = run.series[metric].take(np.concatenate([indices for _, indices in pairs]))
-        steps, values = list(map(whole, points.step.tolist())), points.value.tolist()
+        steps, values = wholes(points.step), points.value.tolist()
         beside = {role: _beside(points, run.get(role)) for role in COMPANIONS}
         part = slice(0, 0)
         for event, indices in pairs:
@@ -64,6 +64,14 @@ def _beside(points: Series, other: Series | None) -> list[float | None]:
         return list(points.value.tolist())
     values, logged = points.beside(other)
     return list(np.where(logged, values.astype(object), np.array(None)).tolist())
+
+
+def wholes(values: Floats) -> list[float]:
+    """`whole` for a column."""
+    cells = values.astype(object)
+    exact = (np.abs(values) < 2**53) & (values == np.floor(values))
+    cells[exact] = values[exact].astype(np.int64).astype(object)
+    return list(cells.tolist())
 
 
 def whole(value: float) -> float:

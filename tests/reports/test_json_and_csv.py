@@ -139,7 +139,7 @@ def test_the_manual_names_every_key_and_column():
 
 @pytest.mark.parametrize("name", ["実験 ×😀", "not-utf8-\udcff"])
 def test_a_long_document_is_ascii_and_keeps_any_name(name):
-    report = made.many_spikes(500)
+    report = made.many_spikes(800)
     report = dataclasses.replace(report, run=dataclasses.replace(report.run, name=name))
     text = analysis_json(AnalysisView([report]))
     assert text.isascii()

@@ -96,9 +96,16 @@ def test_a_healthy_run_takes_half_a_screen(shown):
 
 def test_a_failure_is_told_in_order_and_its_cause_once(shown):
     text = shown(made.diverged())
-    parts = ["FAILED", "Learning rate too high", "checkpoint-300", "--learning_rate 0.001", "Warning", "Read"]
-    parts += ["┤", "1. Divergence at step 401", "grad_norm  learning_rate", "first sign", "Evidence"]
-    parts += ["Spoilt: steps 400 and 500", "If it recurs", "2. NaN", "Guard", "Normal"]
+    parts = ["FAILED", "Learning rate too high", "checkpoint-300", "Warning", "--learning_rate 0.001"]
+    parts += [
+        "If it recurs",
+        "┤",
+        "1. Divergence at step 401",
+        "grad_norm  learning_rate",
+        "first sign",
+        "Evidence",
+    ]
+    parts += ["Spoilt: steps 400 and 500", "2. NaN", "Guard", "Normal"]
     assert re.search(".*".join(map(re.escape, parts)), text, re.DOTALL)
     assert text.count("--learning_rate 0.001") == 1
 

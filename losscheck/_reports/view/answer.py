@@ -30,8 +30,8 @@ def answer(summary: Summary) -> tuple[Entry, ...]:
         ("Ending", ending_entry(summary) if stopped else ()),
         ("Log says", [quoted(message, summary)]),
         ("Checkpoint", [_checkpoint(main, summary)]),
-        ("Advice", _advice(main, summary)),
         ("Warning", [note.message for note in wording.warnings(summary)]),
+        ("Advice", _advice(main, summary)),
     )
 
 
@@ -119,9 +119,9 @@ def _checkpoint(main: Event | None, summary: Summary) -> str | None:
 
 
 def _advice(main: Event | None, summary: Summary) -> list[str]:
-    """The first thing to do about the main event, and how to go on from a stop that did no damage."""
+    """What to do about the main event, and how to go on from a stop that did no damage."""
     ending = summary.ending
-    advice = list(main.advice[:1]) if main else []
+    advice = list(main.advice) if main else []
     is_damaged = main and not main.recovered and main.advice != ending.advice
     if wording.stopped_short(summary) and not is_damaged:
         advice = [*ending.advice, *advice]

@@ -1,15 +1,16 @@
 """What holds for every command."""
 
 import os
-import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
 from tests.helpers import SAMPLES, cli
 
 HEALTHY = SAMPLES / "trainer/healthy"
+FAILED = SAMPLES / "trainer/masked_nan"
 
 
 def run(*arguments, **options):
@@ -38,14 +39,18 @@ def test_a_full_disk_is_one_line():
 
 
 @pytest.mark.parametrize(
-    "arguments", [["analyze", "--html"], ["export", "-o"], ["scan", "--csv"], ["table", "-o"]]
+    ("closed", "arguments", "status"),
+    [(1, [FAILED, "--fail-on", "failed"], 1), (1, [HEALTHY], 0), (2, ["missing.log"], 2), (0, ["-"], 2)],
 )
-def test_an_output_replaces_our_own_but_never_a_log(tmp_path, arguments):
-    log, own = shutil.copy(SAMPLES / "tables/metrics.csv", tmp_path), tmp_path / "own"
-    refused = cli(*arguments, log, HEALTHY)
-    assert (refused.exit_code, "holds a training log" in refused.stderr) == (2, True)
-    assert (tmp_path / "metrics.csv").read_bytes() == (SAMPLES / "tables/metrics.csv").read_bytes()
-    assert [cli(*arguments, own, SAMPLES / "trainer/masked_nan").exit_code for _ in range(2)] == [0, 0]
+def test_a_closed_stream_keeps_the_status(closed, arguments, status):
+    result = run("analyze", *arguments, preexec_fn=lambda: os.close(closed))
+    assert (result.returncode, "Traceback" in result.stderr) == (status, False)
+
+
+def test_ctrl_c_is_not_a_failed_run():
+    with mock.patch("losscheck._runs.load", side_effect=KeyboardInterrupt):
+        result = cli("analyze", HEALTHY, "--fail-on", "failed")
+    assert (result.exit_code, result.output) == (130, "")
 
 
 def test_a_path_with_no_command_gets_a_hint():

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import shlex
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -19,6 +20,7 @@ COMMANDS = ("analyze", "scan", "export", "table", "backtest", "watch", "checkpoi
 """Each is the name of a module here, and of the command in it."""
 CLOSED_PIPE_STATUS = 141
 """What a shell reports for any tool whose reader, such as `head`, has left."""
+INTERRUPTED_STATUS = 130
 
 
 class _Commands(click.Group):
@@ -36,21 +38,36 @@ class _Commands(click.Group):
             raise LosscheckError(f"name a command first, as in: losscheck analyze {shlex.quote(args[0])}")
         return super().resolve_command(ctx, args)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _one_line_errors(ctx):  # --help and --version print here.
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        # Python and click exit 1 on a failure, and here that would tell a job script to cancel its run.
+        with _one_line_errors(ctx):
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _one_line_errors(ctx: click.Context) -> Iterator[None]:
+    """Python and click exit 1 on a failure, and here that would tell a job script to cancel its run."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by the caller, who wants only the files or the status
+            setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115
+    try:
         try:
-            try:
-                return super().invoke(ctx)
-            finally:
-                sys.stdout.flush()
-        except BrokenPipeError:
-            _drop_output()
-            ctx.exit(CLOSED_PIPE_STATUS)
-        except OSError as error:
-            _drop_output()
-            _fail(ctx, f"{error.filename or 'the output'}: {str(error.strerror or error).lower()}")
-        except LosscheckError as error:
-            _fail(ctx, str(error))
+            yield
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        ctx.exit(INTERRUPTED_STATUS)
+    except BrokenPipeError:
+        _drop_output()
+        ctx.exit(CLOSED_PIPE_STATUS)
+    except OSError as error:
+        _drop_output()
+        _fail(ctx, f"{error.filename or 'the output'}: {str(error.strerror or error).lower()}")
+    except LosscheckError as error:
+        _fail(ctx, str(error))
 
 
 def _drop_output() -> None:
@@ -60,7 +77,8 @@ def _drop_output() -> None:
 
 
 def _fail(ctx: click.Context, message: str) -> NoReturn:
-    click.echo(f"losscheck: {printable(message)}", err=True)
+    with suppress(OSError):  # The status must get through even where the message cannot.
+        click.echo(f"losscheck: {printable(message)}", err=True)
     ctx.exit(2)
 
 

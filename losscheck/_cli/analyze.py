@@ -6,7 +6,7 @@ import click
 
 from losscheck._cli import options
 from losscheck._cli.gate import exit_status
-from losscheck._cli.output import writing, writing_text
+from losscheck._cli.output import HTML, writing, writing_text
 from losscheck._cli.progress import progress_bar
 from losscheck._core.errors import LosscheckError
 from losscheck._core.options import ReadOptions
@@ -18,7 +18,7 @@ from losscheck._core.settings import Settings
 @options.json_option
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a bug report or a CI summary.")
 @options.plot_option
-@click.option("--html", type=click.Path(), metavar="FILE", help="Also save one page that works offline.")
+@click.option("--html", type=HTML, metavar="FILE", help="Also save one page that works offline.")
 @click.option(
     "--verify", is_flag=True, help="Read the checkpoints, and recommend none that is damaged or not finite."
 )
@@ -53,8 +53,6 @@ def analyze(
     """
     if as_json and markdown:
         raise LosscheckError("--json and --markdown both print the report; choose one")
-    if html is not None and html == plot:
-        raise LosscheckError(f"{html}: --plot and --html would both write it; give each a name of its own")
     if html == "-":
         raise LosscheckError("--html writes a file; give it a name, such as report.html")
 

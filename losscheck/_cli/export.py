@@ -11,7 +11,7 @@ import click
 
 from losscheck._cli import options
 from losscheck._cli.fleet_options import Fleet, fleet_options
-from losscheck._cli.output import writing_text
+from losscheck._cli.output import CSV, writing_text
 from losscheck._core.options import ReadOptions
 from losscheck._core.settings import Settings
 from losscheck._core.words import printable
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @options.paths_argument
-@click.option("-o", "--output", type=click.Path(), metavar="FILE", help="Write here, not to standard output.")
+@click.option("-o", "--output", type=CSV, metavar="FILE", help="Write here, not to standard output.")
 @options.window_options
 @options.join_option
 @fleet_options

@@ -3,13 +3,13 @@ from __future__ import annotations
 import click
 
 from losscheck._cli.options import join_option, paths_argument, reading_options
-from losscheck._cli.output import writing_text
+from losscheck._cli.output import CSV, writing_text
 from losscheck._core.options import ReadOptions
 
 
 @click.command()
 @paths_argument
-@click.option("-o", "--output", metavar="FILE", type=click.Path(), help="Write here, not to standard output.")
+@click.option("-o", "--output", metavar="FILE", type=CSV, help="Write here, not to standard output.")
 @join_option
 @reading_options
 def table(paths: tuple[str, ...], output: str | None, join: bool, read_options: ReadOptions) -> None:
@@ -26,7 +26,8 @@ def table(paths: tuple[str, ...], output: str | None, join: bool, read_options: 
     from losscheck._runs import load
 
     runs, skipped = load(paths, read_options, join)
+    inputs = [*paths, *(path for run in runs for path in run.paths), *(log.path for log in skipped)]
+    with writing_text(output, inputs) as stream:
+        write_table(runs, stream)
     for log in skipped:
         click.echo(printable(f"losscheck: skipped {log.path}: {log.reason}"), err=True)
-    with writing_text(output, [*paths, *(path for run in runs for path in run.paths)]) as stream:
-        write_table(runs, stream)

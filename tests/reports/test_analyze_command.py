@@ -61,7 +61,7 @@ def test_the_samples_follow_the_schema(command):
         (["--plot", "a.jpg"], "end the name in .png"),
         (["--json", "--markdown"], "choose one"),
         (["--html", "missing/a.html"], "cannot write it"),
-        (["--html", "log.csv"], "this is a log being read"),
+        (["--html", "log.csv"], "this file holds a training log"),
     ],
 )
 def test_a_wrong_call_gets_one_line_and_harms_nothing(log, monkeypatch, options, message):

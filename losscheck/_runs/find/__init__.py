@@ -77,6 +77,8 @@ class _Finder:
         place, location = Store.at(typed) if is_url(typed) else (Disk(), os.path.realpath(typed))
         path = redact(typed)
         try:
+            if typed == "-" and sys.stdin is None:
+                raise LogError(STDIN, "it is closed; pipe a log in, or name a file")
             if typed == "-":
                 return [_spooled(STDIN, sys.stdin.buffer)]
             kind = place.kind(location if isinstance(place, Store) else typed)

@@ -18,6 +18,7 @@ from losscheck._core.errors import LogError
 from losscheck._storage.files import File
 
 _NEEDS_S3 = "S3 needs the extra losscheck[s3]; in the clone, run pip install '.[s3]'"
+_PUBLIC_S3 = " (a public bucket needs anonymous access: set FSSPEC_S3_ANON=true)"
 WHOLE_FETCH_BYTES = 16 << 20
 """A remote file up to this size takes one request. A larger one is streamed, as it may be a dataset."""
 STREAM_BLOCK_BYTES = 4 << 20
@@ -188,7 +189,9 @@ class Store:
         except FileNotFoundError:
             raise FileNotFoundError("no such file or folder") from None
         except Exception as error:
-            raise OSError(scrub(str(error), self.url) or type(error).__name__) from None
+            cause = scrub(str(error), self.url) or type(error).__name__
+            is_refused = isinstance(error, PermissionError) or "credentials" in cause.lower()
+            raise OSError(cause + _PUBLIC_S3 * (is_refused and "s3" in self.system.protocol)) from None
 
 
 Place = Disk | Store

@@ -109,6 +109,19 @@ def test_a_missing_bucket_is_one_line(s3):
     assert "s3://no-such-bucket/runs: no such file" in result.stderr
 
 
+def test_without_credentials_the_way_to_a_public_bucket_is_named(s3, monkeypatch):
+    s3.mkdir("public", acl="public-read")
+    s3.pipe_file("public/a.csv", b"step,loss\n1,4\n2,3\n3,2\n4,1\n", ACL="public-read")
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    type(s3).clear_instance_cache()
+    assert "FSSPEC_S3_ANON=true" in cli("scan", "s3://public/a.csv").stderr
+    monkeypatch.setitem(fsspec.config.conf, "s3", dict(fsspec.config.conf["s3"]))
+    fsspec.config.set_conf_env(fsspec.config.conf, {"FSSPEC_S3_ANON": "true"})
+    assert scan("s3://public/a.csv")["runs"][0]["verdict"] == "healthy"
+    type(s3).clear_instance_cache()
+
+
 def test_keys_in_an_s3_url_are_refused_unseen(s3):
     result = cli("scan", f"s3://dummy:{SECRET}@bucket/runs")
     assert (result.exit_code, SECRET in result.output) == (2, False)

@@ -57,7 +57,11 @@ _STEP = re.compile(
     r"(?:steps?|iter(?:ation)?|checkpoints? for)[ =:_-]*(\d{1,12})\b|@ (\d{1,12}) updates"
     r"|(?:checkpoint|ckpt|model|iter)[-_]?(\d{1,12})(?![\d/])"
 )
-_PATH = re.compile(r"\b(?:to|into|in|from|at|as):? +['\"]?([\w.~/\\:=+@-]*(?:[/\\]|[._-]\w)[\w./\\:=+@-]*)")
+_PATH = re.compile(
+    r"\b(?:to|into|in|from|at|as):? +['\"]?(?![\d.:]*\d[a-z]{0,3}(?![\w/\\-]|\.\w))"
+    r"([\w.~/\\:=+@-]*(?:[/\\]|[._-]\w)[\w./\\:=+@-]*)"
+)
+"""A number, as in "saved in 3.75 seconds", is no path."""
 
 
 def mark_of(text: str, order: int, line: int | None = None) -> Mark | None:

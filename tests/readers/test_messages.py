@@ -64,3 +64,15 @@ def test_the_nan_in_a_fatal_message_is_no_point():
     run = run_of("loss = 2.5, step = 1\nloss = 2.4, step = 101\nModel diverged with loss = NaN.\n")
     assert run.loss.value.tolist() == [2.5, 2.4]
     assert [(mark.kind, mark.line) for mark in run.marks] == [("fatal", 3)]
+
+
+@pytest.mark.parametrize(
+    ("line", "path"),
+    [
+        ("Finished saving the checkpoint in 3.75 seconds.", None),
+        ("Saved checkpoint in 3.7s to out/step-5", "out/step-5"),
+        ("Saved model to 100.pt", "100.pt"),
+    ],
+)
+def test_a_duration_is_no_path(line, path):
+    assert mark_of(line, 0).path == path

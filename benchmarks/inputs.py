@@ -104,14 +104,34 @@ def _fleet(folder: Path, scale: float) -> None:
         _trainer(folder / f"run-{seed}", 1, rows=2000, seed=seed)
 
 
+def _checkpoint(folder: Path, scale: float) -> None:
+    """2 GB of finite weights, in tensors of 16 MB."""
+    tensor = np.random.default_rng(0).normal(0, 0.02, 8_000_000).astype("<f2")
+    size = tensor.nbytes
+    header = {
+        f"layers.{at}.weight": {
+            "dtype": "F16",
+            "shape": tensor.shape,
+            "data_offsets": [at * size, (at + 1) * size],
+        }
+        for at in range(int(125 * scale))
+    }
+    text = json.dumps(header).encode()
+    with (folder / "model.safetensors").open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.writelines(tensor.data for _ in header)
+
+
 WRITERS: dict[str, Callable[[Path, float], None]] = {
     "events": _events,
     "tensors": partial(_events, style=wire.tensor_value),
     "megatron": _megatron,
     "trainer": _trainer,
     "fleet": _fleet,
+    "checkpoint": _checkpoint,
     "small": lambda folder, _: _trainer(folder, 1, rows=200),
     "spikes": partial(_events, steps=1_000_000, tags=3, loss=_many_spikes),
+    "no-spikes": partial(_events, steps=1_000_000, tags=3),
     "half-nan": partial(_events, steps=1_000_000, tags=3, loss=_half_nan),
     "images": partial(_events, steps=5000, tags=200, image_bytes=400_000),
 }

@@ -29,6 +29,7 @@ def _reading(name: str, input: str, peer: str, times_faster: float) -> Row:
 
 _ANALYZE, _RUNMEDIC = "bin/losscheck analyze {}", "peers/runmedic diagnose {}"
 _LOSSLINT, _PANDAS = "peers/losslint check {}", "bin/python -c 'import pandas'"
+_READ = """bin/python -c 'import sys; f = open(sys.argv[1], "rb")\nwhile f.read(1 << 19): pass' {}"""
 
 ROWS = (
     Row("events", "events", _ANALYZE, _RUNMEDIC, 5, 300),
@@ -39,6 +40,15 @@ ROWS = (
     Row("trainer", "trainer", _ANALYZE, _LOSSLINT, 1.5, file="trainer_state.json"),
     Row("fleet", "fleet", "bin/losscheck scan {} --jobs 2", _LOSSLINT, 2),
     Row("small", "small", _ANALYZE, _PANDAS, 1 / 1.6, file="trainer_state.json"),
+    Row(
+        "checkpoints",
+        "checkpoint",
+        "bin/losscheck checkpoints {}",
+        _READ,
+        1 / 2.5,
+        300,
+        file="model.safetensors",
+    ),
     Row("help", "small", "bin/losscheck --help", _PANDAS, 2),
 )
-STRESS_ROWS = tuple(Row(name, name, _ANALYZE) for name in ("spikes", "half-nan", "images"))
+STRESS_ROWS = tuple(Row(name, name, _ANALYZE) for name in ("spikes", "no-spikes", "half-nan", "images"))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from losscheck._checkpoints.names import NamedCheckpoint
+from losscheck._checkpoints.names import NamedCheckpoint, is_lightning
 from losscheck._core.model import Checkpoint, Run, Series
 
 MAX_OPTIMIZERS = 8
@@ -29,15 +29,15 @@ def _in_logged_counts(saved: Sequence[NamedCheckpoint], run: Run) -> Sequence[Na
     if logged is None or not np.all(logged % 1 == 0):
         return saved
     # Such as checkpoint_3.pt beside a log of 5 epochs and 5,000 steps.
-    if all(one.step is not None and one.step <= logged.max() + 1 for one in saved if one.scheme == "number"):
-        saved = [one._replace(step=None) if one.scheme == "number" else one for one in saved]
+    if all(one.step is not None and one.step <= logged.max() + 1 for one in saved if one.is_bare):
+        saved = [one._replace(step=None) if one.is_bare else one for one in saved]
     if run.facts.framework == "ultralytics" or (logged.min() == 1 and any(one.epoch == 0 for one in saved)):
         saved = [one if one.epoch is None else one._replace(epoch=one.epoch + 1) for one in saved]
     if epochs and run.step_kind != "epoch":
-        updates = _updates_per_step([one for one in saved if one.scheme == "lightning"], epochs)
+        updates = _updates_per_step([one for one in saved if is_lightning(one.path)], epochs)
         saved = [
             one._replace(step=one.step // updates if one.step and updates else None)
-            if one.scheme == "lightning"
+            if is_lightning(one.path)
             else one
             for one in saved
         ]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -53,7 +52,7 @@ class Folder:
             for other, entry in self.entries.items()
             if not entry.is_folder
             and (
-                other == name
+                _first_shard(other) == _first_shard(name)
                 or (name not in self.entries and other.startswith(f"{name}."))  # TensorFlow names a prefix
                 or (numbers and other in self._state_files and re.findall(r"\d+", other) == numbers)
             )
@@ -110,7 +109,7 @@ def _first_shard(name: str) -> str:
 def _all_shards(name: str) -> Iterator[str]:
     """Hugging Face counts shards from 1. TensorFlow and verl count them from 0."""
     if found := _SHARD.fullmatch(name):
-        first = 1 if is_weights(posixpath.basename(name)) else 0
+        first = int(is_weights(name))
         for shard in range(first, first + int(found[4])):
             yield found.expand(rf"\g<1>{shard:0{len(found[2])}}\3\4\5")
     elif found := _RANK.fullmatch(name):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from losscheck._checkpoints.files import Folder, lost_weights
-from losscheck._checkpoints.names import checkpoint_named
+from losscheck._checkpoints.names import checkpoint_named, is_lightning
+from losscheck._checkpoints.tensors import DamagedFileError, contents_of
 from losscheck._checkpoints.verify import Progress, verify_all
 from losscheck._core.errors import LogError
 from losscheck._core.model import Checkpoint, Note, Run, Verification
@@ -27,32 +28,47 @@ def inspected(runs: Sequence[Run], verify: bool = False, progress: Progress | No
     if verify:
         found = dict(zip(listings, verify_all(list(listings.values()), progress), strict=True))
     else:
-        found = {
-            path: Verification("unchecked", fault, has_weights=False)
-            for path, files in listings.items()
-            if (fault := lost_weights(files))
-        }
+        found = {path: _by_listing(files) for path, files in listings.items()}
+        for run in runs:
+            found |= _true_steps(run, listings)
     return [
         replace(
-            run,
-            checkpoints=tuple(
-                sorted(
-                    (_with(run, one, found.get(one.path, Verification())) for one in run.checkpoints),
-                    key=lambda one: one.step,
-                )
-            ),
-            notes=run.notes + _of_another_training(run, folders) + _nothing_to_verify(run) * verify,
+            with_verifications(run, found),
+            notes=run.notes
+            + _of_another_training(run, folders)
+            + (_nothing_to_verify(run) if verify else ()),
         )
         for run in runs
     ]
 
 
-def _with(run: Run, checkpoint: Checkpoint, verification: Verification) -> Checkpoint:
-    named = checkpoint_named(posixpath.basename(checkpoint.path), False)
-    # Its name may count every optimizer's updates. Inside is the count that the log uses.
-    is_redated = named and named.scheme == "lightning" and run.step_kind == "step"
-    step = verification.step if is_redated else None
-    return replace(checkpoint, step=checkpoint.step if step is None else step, verification=verification)
+def with_verifications(run: Run, found: Mapping[str, Verification]) -> Run:
+    """`found` is by path."""
+    checkpoints = []
+    for one in run.checkpoints:
+        verification = found.get(one.path, Verification())
+        step = verification.step if run.step_kind == "step" and is_lightning(one.path) else None
+        checkpoints.append(Checkpoint(one.step if step is None else step, one.path, verification))
+    return replace(run, checkpoints=tuple(sorted(checkpoints, key=lambda one: one.step)))
+
+
+def _by_listing(files: Sequence[Source]) -> Verification:
+    fault = lost_weights(files)
+    return Verification(fault=fault, has_weights=not fault)
+
+
+def _true_steps(run: Run, listings: Mapping[str, Sequence[Source]]) -> dict[str, Verification]:
+    """Lightning's names may count other steps than its log. Where the newest's is right, all are."""
+    found = {}
+    for one in reversed(run.checkpoints):
+        if run.step_kind != "step" or not is_lightning(one.path) or len(listings.get(one.path, ())) != 1:
+            break
+        with suppress(OSError, DamagedFileError), listings[one.path][0].open().raw() as stream:
+            contents = contents_of(stream, one.path)
+            if not contents or contents.step == one.step:
+                break
+            found[one.path] = Verification(step=contents.step)
+    return found
 
 
 def _of_another_training(run: Run, folders: dict[str, Folder]) -> tuple[Note, ...]:

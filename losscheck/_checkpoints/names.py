@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 _WEIGHTS = re.compile(
     r"(?i)(.+?)(\.(pt|pth|ckpt|bin|safetensors|h5|hdf5|keras|weights|caffemodel|pdparams|nemo|tar))+"
@@ -32,8 +32,8 @@ class NamedCheckpoint(NamedTuple):
     path: str
     step: int | None
     epoch: int | None
-    scheme: Literal["named", "number", "lightning"] = "named"
-    """What `dating` must know. A file's bare "number" may count steps or epochs."""
+    is_bare: bool = False
+    """A file with a bare number, which may count steps or epochs."""
 
 
 def checkpoint_named(name: str, is_folder: bool) -> NamedCheckpoint | None:
@@ -41,7 +41,7 @@ def checkpoint_named(name: str, is_folder: bool) -> NamedCheckpoint | None:
     if is_folder:
         stem = name if _FOLDER.fullmatch(name) else None
     elif found := _LIGHTNING.fullmatch(name):
-        return NamedCheckpoint(name, int(found[2]), int(found[1]), "lightning")
+        return NamedCheckpoint(name, int(found[2]), int(found[1]))
     elif found := _TIMM.fullmatch(name):
         return NamedCheckpoint(name, None, int(found[1]))
     elif found := _TENSORFLOW.fullmatch(name):
@@ -56,8 +56,12 @@ def checkpoint_named(name: str, is_folder: bool) -> NamedCheckpoint | None:
     if step or epoch:
         return NamedCheckpoint(name, int(step[1]) if step else None, int(epoch[1]) if epoch else None)
     if found := _NUMBERED.fullmatch(stem):
-        return NamedCheckpoint(name, int(found[1]), int(found[1]), "named" if is_folder else "number")
+        return NamedCheckpoint(name, int(found[1]), int(found[1]), is_bare=not is_folder)
     return None
+
+
+def is_lightning(path: str) -> bool:
+    return bool(_LIGHTNING.fullmatch(path.rpartition("/")[2]))
 
 
 def is_training_state(name: str) -> bool:

@@ -5,13 +5,21 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from losscheck._checkpoints.files import Folder
-from losscheck._checkpoints.names import NamedCheckpoint, checkpoint_named, is_training_state, is_weights
+from losscheck._checkpoints.inspect import with_verifications
+from losscheck._checkpoints.names import (
+    NamedCheckpoint,
+    checkpoint_named,
+    is_lightning,
+    is_training_state,
+    is_weights,
+)
 from losscheck._checkpoints.verify import Progress, verify_all
-from losscheck._core.errors import LogError
+from losscheck._core.errors import LogError, reason_of
+from losscheck._core.model import Checkpoint, Run, Verification
 from losscheck._core.results import CheckpointReport, Report
 from losscheck._storage.sources import below, is_url, redact
 
@@ -22,37 +30,46 @@ _MODEL_FILE = re.compile(
 _NOT_ENTERED = re.compile(r"\..*|wandb|node_modules|site-packages|__pycache__")
 
 
-def verify_under(path: str, reports: Sequence[Report], progress: Progress | None) -> list[CheckpointReport]:
-    """In step order. `reports` are those of the logs at `path`: they date checkpoints, and condemn some."""
-    dated = {_key(one.path): (one, report) for report in reports for one in report.run.checkpoints}
+def verify_under(
+    path: str, runs: Sequence[Run], judge: Callable[[Run], Report], progress: Progress | None
+) -> list[CheckpointReport]:
+    """In step order. The runs logged at `path` date their checkpoints, and show which are spoilt."""
     try:
-        found = list(_found_at(path)) or [_with_folder(one.path) for one, _ in dated.values()]
+        found = list(_found_at(path)) or [_with_folder(one.path) for run in runs for one in run.checkpoints]
         listings = [folder.files_of(named.path) for folder, named in found]
     except OSError as error:
-        raise LogError(
-            redact(path), f"{str(error.strerror or error).lower()}; check the path and its permissions"
-        ) from None
+        raise LogError(redact(path), reason_of(error)) from None
     if not found:
         raise LogError(redact(path), "no checkpoint was found; name a run's folder, or one checkpoint")
 
-    rows = []
-    for (folder, named), verification in zip(found, verify_all(listings, progress), strict=True):
-        shown = below(folder.path, named.path)
-        shown = os.path.relpath(shown) if "../" in shown and not is_url(shown) else shown
-        row = CheckpointReport(
-            shown,
-            named.epoch if named.step is None else named.step,
-            "epoch" if named.step is None else "step",
-            verification,
+    verified = zip(found, verify_all(listings, progress), strict=True)
+    rows = {_key(row.path): row for row in (_row(*where, verification) for where, verification in verified)}
+    for run in runs:
+        own = {_key(one.path): one.step for one in run.checkpoints}
+        if len(runs) == 1 and run.step_kind == "step":  # It also owns those that only their contents date.
+            own = {
+                key: row.step for key, row in rows.items() if row.step is not None and row.step_kind == "step"
+            } | own
+        run = replace(
+            run, checkpoints=tuple(Checkpoint(step, key) for key, step in own.items() if key in rows)
         )
-        if _key(shown) in dated:
-            checkpoint, report = dated[_key(shown)]
-            spoilt_by = next((one for one in report.events if checkpoint.step in one.spoilt_steps), None)
-            row = replace(row, step=checkpoint.step, step_kind=report.run.step_kind, spoilt_by=spoilt_by)
-        if verification.step is not None and (row.step is None or named.scheme == "lightning"):
-            row = replace(row, step=verification.step, step_kind="step")
-        rows.append(row)
-    return sorted(rows, key=lambda row: (row.step is None, row.step, row.path))
+        report = judge(with_verifications(run, {key: row.verification for key, row in rows.items()}))
+        for one in report.run.checkpoints:
+            spoilt_by = next((event for event in report.events if one.step in event.spoilt_steps), None)
+            rows[one.path] = replace(
+                rows[one.path], step=one.step, step_kind=run.step_kind, spoilt_by=spoilt_by
+            )
+    return sorted(rows.values(), key=lambda row: (row.step is None, row.step, row.path))
+
+
+def _row(folder: Folder, named: NamedCheckpoint, verification: Verification) -> CheckpointReport:
+    path = below(folder.path, named.path)
+    path = os.path.relpath(path) if "../" in path and not is_url(path) else path
+    if verification.step is not None and (named.step is None or is_lightning(path)):
+        return CheckpointReport(path, verification.step, "step", verification)
+    if named.step is None and named.epoch is not None:
+        return CheckpointReport(path, named.epoch, "epoch", verification)
+    return CheckpointReport(path, named.step, "step", verification)
 
 
 def _key(path: str) -> str:

@@ -35,6 +35,7 @@ _BOOKKEEPING = re.compile(
     r"|\w*(?:loss(?:es)?|score|fitness|schedulers?)|(?:best|min|max)_(?!model|state|weights)\w+|best|\w*rng\w*"
 )
 """Entries beside the weights, where inf is normal: the best score starts at it."""
+_STEP_KEYS = ("global_step", "step", "iter_num", "iteration")
 _ZIP, _LFS_POINTER = b"PK\x03\x04", b"version https://git-lfs"
 
 
@@ -179,17 +180,16 @@ def _outer_keys(saved: Any, levels: int = 2) -> Iterator[str]:
 
 
 def _step(saved: Any) -> float | None:
-    """Lightning's `global_step` counts every optimizer's updates, but its loggers count batches."""
-    for keys in (
-        ("loops", "fit_loop", "epoch_loop.state_dict", "_batches_that_stepped"),
-        ("global_step",),
-        ("step",),
-        ("iter_num",),
-        ("iteration",),
-    ):
-        value = saved
-        for key in keys:
-            value = value.get(key) if isinstance(value, dict) else None
-        if isinstance(value, int) and 0 <= value < 2**53:
-            return float(value)
-    return None
+    updates = next((count for key in _STEP_KEYS if (count := _count(saved, key)) is not None), None)
+    # Lightning's `global_step` counts every optimizer's updates, but its loggers count batches.
+    batches = _count(saved, "loops", "fit_loop", "epoch_loop.state_dict", "_batches_that_stepped")
+    if updates is None or batches is None:
+        return updates
+    # Within an epoch, the batch that has just ended is not counted yet.
+    return batches if batches and updates % batches == 0 else batches + 1
+
+
+def _count(value: Any, *keys: str) -> int | None:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, int) and 0 <= value < 2**53 else None

@@ -23,6 +23,7 @@ MAX_SMALL_BYTES = 64 << 20
 """Of an index, a Trainer's state or its arguments. A larger one is left unread, to bound the memory."""
 NAMED_TENSORS = 3
 
+_INDEXED = re.compile(r"((?:pytorch_)?model)-\d+-of-\d+(\.\w+)")
 _STATE = {
     "optimizer": re.compile(r"(?i)optim(?!.*sched)|(?<![a-z])opt(?:_state|_state_dict)?$"),
     "scheduler": re.compile(r"(?i)sched|extra_state_world"),
@@ -53,6 +54,8 @@ def _verify(files: Sequence[Source], advance: Callable[[int], None]) -> Verifica
     binary = [file for file in files if is_weights(file.basename)]
     if fault := lost_weights(files) or next(listed_faults(binary), None):
         return Verification("damaged", fault, resumable=False)
+    if len(files) > len(binary) and (index := _missing_index(files)):
+        return Verification("damaged", f"{index} is missing", resumable=False)
     contents: dict[Source, Contents] = {}
     bad: dict[str, str] = {}
     try:
@@ -81,6 +84,15 @@ def _verify(files: Sequence[Source], advance: Callable[[int], None]) -> Verifica
     if unread:
         return Verification("unchecked", f"{unread[0]} is in a format that is not read", resumable, (), state)
     return Verification("ok", None, resumable, (), state, lacks, step)
+
+
+def _missing_index(files: Sequence[Source]) -> str | None:
+    """transformers finds shards only through their index."""
+    names = {file.name for file in files}
+    wanted = (
+        found.expand(r"\1\2.index.json") for name in sorted(names) if (found := _INDEXED.fullmatch(name))
+    )
+    return next((index for index in wanted if index not in names), None)
 
 
 def _read(file: Source, advance: Callable[[int], None], bad: dict[str, str]) -> Contents | None:

@@ -37,7 +37,7 @@ def checkpoints(path: str, as_json: bool, settings: Settings) -> None:
     except LosscheckError:  # Checkpoints can be verified without a log.
         runs = []
     with progress_bar() as progress:
-        rows = verify_under(path, [analyze(run, settings) for run in runs], progress)
+        rows = verify_under(path, runs, lambda run: analyze(run, settings), progress)
     if as_json:
         click.echo(checkpoints_json(rows))
     else:

@@ -19,3 +19,8 @@ class LogError(LosscheckError):
 
 class NotALogError(LogError):
     """A sound file that holds no training loss, such as a config. A scan may pass it over."""
+
+
+def reason_of(error: OSError) -> str:
+    cause = error.strerror.lower() if error.strerror else str(error) or type(error).__name__
+    return f"{cause}; check the path and its permissions"

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from losscheck._checkpoints.names import checkpoint_named
+from losscheck._checkpoints.names import is_lightning
 from losscheck._core.model import Facts, Floats, Ints, Mark, Role, Run, Series
 from losscheck._core.rates import rate_jumps
 from losscheck._core.results import Event
@@ -38,8 +37,7 @@ class RunContext:
         """The log's facts, overridden by the user's settings."""
         names = ("framework", "batch_size", "workers", "learning_rate")
         given = {name: value for name in names if (value := getattr(self.settings, name)) is not None}
-        saved = (checkpoint_named(posixpath.basename(one.path), False) for one in self.run.checkpoints[:1])
-        if not self.run.facts.framework and any(one and one.scheme == "lightning" for one in saved):
+        if not self.run.facts.framework and any(is_lightning(one.path) for one in self.run.checkpoints):
             given.setdefault("framework", "lightning")  # Its CSV names nothing of its own.
         return with_conventions(replace(self.run.facts, **given))
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import islice
 from typing import BinaryIO
 
-from losscheck._core.errors import LogError
+from losscheck._core.errors import LogError, reason_of
 from losscheck._core.model import Note
 from losscheck._storage import packing
 from losscheck._storage.decoding import Decoder, without_broken_lines
@@ -102,8 +102,7 @@ class File:
                 else:
                     yield from iter(lambda: raw.read(size), b"")
         except OSError as error:
-            cause = (error.strerror or str(error) or type(error).__name__).lower()
-            raise LogError(self.name, f"{cause}; check the path and its permissions") from error
+            raise LogError(self.name, reason_of(error)) from error
 
     def text(self) -> Iterator[str]:
         """The content as text, in pieces that may end anywhere. A block of zero bytes becomes one."""

@@ -12,7 +12,7 @@ import pytest
 from losscheck._checkpoints import finite
 from tests.checkpoints.made import ONES, cut, safetensors, torch_zip, trainer_folder
 from tests.helpers import cli
-from tests.runs.trees import checkpoints, loss
+from tests.runs.trees import checkpoints, loss, table
 
 NAN = np.r_[ONES, np.nan].astype(np.float32)
 INF = np.r_[ONES, np.inf].astype(np.float32)
@@ -198,3 +198,21 @@ def test_a_checkpoint_left_by_an_earlier_training_is_stale(failed):
     checkpoints(failed, loss(seed=5), 100)
     (restarted,) = (run for run in analyzed(failed) if run["verdict"] == "healthy")
     assert "checkpoint-300" in notes(restarted)["stale_checkpoint"]
+
+
+@pytest.mark.parametrize(("updates", "batches"), [(100, 100), (100, 99), (200, 100), (200, 99), (25, 99)])
+def test_lightning_is_dated_by_its_batches_whatever_its_name_counts(tmp_path, updates, batches):
+    values = np.array(loss())
+    values[15:] = np.nan
+    table(tmp_path / "metrics.csv", values)
+    for lap in (1, 2):
+        loops = {"fit_loop": {"epoch_loop.state_dict": {"_batches_that_stepped": batches + 100 * (lap - 1)}}}
+        saved = {"global_step": updates * lap, "loops": loops, "state_dict": {"w": ONES}}
+        torch_zip(tmp_path / f"checkpoints/epoch=0-step={updates * lap}.ckpt", saved)
+    torch_zip(tmp_path / "checkpoints/last.ckpt", saved)
+    assert analyzed(tmp_path)[0]["events"][0]["rollback_path"].endswith(f"step={updates}.ckpt")
+    assert [(one["step"], one["spoilt_by"]) for one in listed(tmp_path)] == [
+        (100, None),
+        (200, "nan"),
+        (200, "nan"),
+    ]

@@ -112,3 +112,35 @@ def test_glove_vectors(tmp_path):
     for name in ("vectors.005.bin", "vectors.005.txt", "gradsq.010.bin", "vectors.bin"):
         write(tmp_path / name)
     assert saved(runs_of(log)[0]) == [(5, f"{tmp_path}/vectors.005.bin")]
+
+
+def epochs_log(folder, first_epoch=0):
+    """Three epochs of 200 steps."""
+    rows = (f"{first_epoch + at // 20},{10 * at + 9},{value}\n" for at, value in enumerate(loss()))
+    write(folder / "metrics.csv", "epoch,step,loss\n" + "".join(rows))
+
+
+@pytest.mark.parametrize(
+    ("names", "first_epoch", "steps"),
+    [
+        (["checkpoint-0.pth.tar", "checkpoint-2.pth.tar"], 0, [199, 599]),
+        (["model_1.pt", "model_2.pt"], 1, [199, 399]),
+        (["model_1.pt", "model_200.pt"], 1, [1, 200]),
+        (["epoch_0.pt", "epoch_1.pt"], 1, [199, 399]),
+        (["epoch=0-step=200.ckpt", "epoch=1-step=300.ckpt"], 0, [200, 300]),
+        (["epoch=0-step=400.ckpt", "epoch=1-step=600.ckpt"], 0, [200, 300]),
+        (["epoch=0-step=50.ckpt", "epoch=1-step=100.ckpt"], 0, [199, 399]),
+    ],
+)
+def test_a_name_may_count_otherwise_than_the_log(tmp_path, names, first_epoch, steps):
+    epochs_log(tmp_path, first_epoch)
+    for name in names:
+        write(tmp_path / name)
+    assert [one.step for one in runs_of(tmp_path)[0].checkpoints] == steps
+
+
+def test_ultralytics_names_count_from_0_and_its_log_from_1(tmp_path):
+    rows = (f"{at + 1},{value},{value}\n" for at, value in enumerate(loss()))
+    write(tmp_path / "results.csv", "epoch,train/box_loss,train/cls_loss\n" + "".join(rows))
+    write(tmp_path / "weights" / "epoch10.pt")
+    assert [one.step for one in runs_of(tmp_path)[0].checkpoints] == [11]

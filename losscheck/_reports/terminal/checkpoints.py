@@ -56,7 +56,10 @@ def _conclusion(rows: Sequence[CheckpointReport]) -> str:
     sound = [row for row in rows if row.verification.state == "ok" and not row.spoilt_by]
     if not sound:
         return "No checkpoint is known to be sound."
-    numbered = [row for row in sound if row.step is not None]
+    # Of two at one step, last.ckpt is the one that gets overwritten.
+    numbered = sorted(
+        (row for row in sound if row.step is not None), key=lambda row: (row.step, len(row.path))
+    )
     if len({posixpath.dirname(row.path) for row in numbered}) != 1:  # of several runs, or in no known order
         return f"Sound checkpoints: {len(sound):,} of {len(rows):,}."
     resumable = [row for row in numbered if row.verification.resumable]

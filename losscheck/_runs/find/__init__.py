@@ -14,10 +14,10 @@ from dataclasses import dataclass, field, replace
 from typing import BinaryIO
 
 from losscheck._checkpoints.names import NamedCheckpoint
-from losscheck._core.errors import LogError
+from losscheck._core.errors import LogError, reason_of
 from losscheck._core.results import Skipped
 from losscheck._runs import layout
-from losscheck._runs.find.walk import Listing, Walk, is_piece_by_name, reason_of
+from losscheck._runs.find.walk import Listing, Walk, is_piece_by_name
 from losscheck._storage.sources import Disk, Place, Source, Store, is_url, redact
 
 CROWD = 16

@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from losscheck._checkpoints.names import NamedCheckpoint, checkpoint_named, is_weights
+from losscheck._core.errors import reason_of
 from losscheck._core.results import Skipped
 from losscheck._runs import layout
 from losscheck._storage.sources import Entry, Place, Source, below
@@ -164,8 +165,3 @@ def _part(folder: _Folder, file: str) -> str:
 def _matches(name: str, globs: Sequence[str]) -> bool:
     """Whether a glob fits the path, or any run of whole names in it."""
     return any(fnmatchcase(f"/{name}/", f"*/{glob.removeprefix('./').strip('/')}/*") for glob in globs)
-
-
-def reason_of(error: OSError) -> str:
-    cause = error.strerror.lower() if error.strerror else str(error)
-    return f"{cause}; check the path and its permissions"

@@ -72,15 +72,6 @@ def backtest(
         grid, list(each_run(paths, replace(read_options, needs_loss=False), work, **fleet)), verdicts
     )
 
-    if as_json:
-        from losscheck._reports.data.backtest_json import backtest_json
-
-        click.echo(backtest_json(result))
-    else:
-        from losscheck._reports.terminal.backtest import print_backtest
-
-        print_backtest(result)
-
     if plot is not None:
         from losscheck._reports.figure.backtest import save_trade_off
 
@@ -89,3 +80,12 @@ def backtest(
         ]
         with writing(plot, [*paths, *read, *filter(None, (labels, config))]) as draft:
             save_trade_off(result, draft)
+
+    if as_json:
+        from losscheck._reports.data.backtest_json import backtest_json
+
+        click.echo(backtest_json(result))
+    else:
+        from losscheck._reports.terminal.backtest import print_backtest
+
+        print_backtest(result)

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from losscheck._cli.output import FIGURE
 from losscheck._config import load_settings
 from losscheck._core.errors import LosscheckError
 from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE, ReadOptions
@@ -33,7 +34,7 @@ def _figure_path(ctx: click.Context, param: click.Parameter, path: str | None) -
 
 plot_option = click.option(
     "--plot",
-    type=click.Path(),
+    type=FIGURE,
     metavar="FILE",
     callback=_figure_path,
     help="Also save a figure: PNG, SVG or PDF.",

@@ -9,7 +9,7 @@ import click
 from losscheck._cli import options
 from losscheck._cli.fleet_options import Fleet, fleet_options
 from losscheck._cli.gate import exit_status
-from losscheck._cli.output import writing_text
+from losscheck._cli.output import CSV, HTML, writing_text
 from losscheck._core.errors import LosscheckError
 from losscheck._core.options import ReadOptions
 from losscheck._core.settings import Settings
@@ -20,8 +20,8 @@ ORDERS = ("severity", "steps-lost", "final-loss", "name")
 @click.command()
 @options.paths_argument
 @options.json_option
-@click.option("--csv", type=click.Path(), metavar="FILE", help="Also save one row a run.")
-@click.option("--html", type=click.Path(), metavar="FILE", help="Also save one page that works offline.")
+@click.option("--csv", type=CSV, metavar="FILE", help="Also save one row a run.")
+@click.option("--html", type=HTML, metavar="FILE", help="Also save one page that works offline.")
 @click.option(
     "--verdict", "verdicts", multiple=True, metavar="NAME", help="Show only runs with this verdict."
 )
@@ -66,19 +66,6 @@ def scan(
     whole = _fleet.scan(paths, read_options, settings, **fleet)
     shown = replace(whole, runs=query.select(whole.runs))
 
-    if as_json:
-        from losscheck._reports.data.json_report import scan_json
-
-        click.echo(scan_json(shown))
-    elif csv != "-":
-        from losscheck._reports.terminal.scan import print_scan
-
-        print_scan(shown)
-    if len(shown.runs) < len(whole.runs):
-        click.echo(
-            f"The filters hide {len(whole.runs) - len(shown.runs):,} of {len(whole.runs):,} runs.", err=True
-        )
-
     inputs = [
         *paths,
         *(path for run in whole.runs for path in run.paths),
@@ -94,4 +81,17 @@ def scan(
 
         with writing_text(html, inputs) as stream:
             stream.write(scan_html(shown, left_out=len(whole.runs) - len(shown.runs)))
+
+    if as_json:
+        from losscheck._reports.data.json_report import scan_json
+
+        click.echo(scan_json(shown))
+    elif csv != "-":
+        from losscheck._reports.terminal.scan import print_scan
+
+        print_scan(shown)
+    if len(shown.runs) < len(whole.runs):
+        click.echo(
+            f"The filters hide {len(whole.runs) - len(shown.runs):,} of {len(whole.runs):,} runs.", err=True
+        )
     raise SystemExit(exit_status((run.verdict for run in whole.runs), whole.skipped, fail_on))

@@ -47,6 +47,8 @@ MarkKind = Literal[
 ]
 BARE_ROWS = "rows with only a step"
 """The series that keeps a trace of the rows of a table whose values are all empty."""
+HIGHEST_RANK, OTHER_RANKS = "rank of the point", "highest of the other ranks"
+"""Where ranks print different losses, these series tell whose each point is, and what the others had."""
 TABLE_COLUMNS = ("run", "segment", "order", "step", "time", "metric", "role", "value", "text")
 """Of `Run.frame`, and of the CSV that `losscheck table` writes and reads back."""
 _IMPLIED = {"implied_by": "framework"}

@@ -21,7 +21,7 @@ _SHORTENED = {
     "reward": "rew rewards eprewmean",
     "cross entropy": "crossentropy",
     "epoch": "ep epo epochs época epoca époque epoque epoche эпоха",
-    "iter": "itr iteración iteração itération итерация",
+    "iter": "itr itn iteración iteração itération итерация",
     "step": "paso passo étape schritt шаг",
     "avg": "avr promedio média moyenne средняя",
 }

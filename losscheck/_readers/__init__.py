@@ -17,10 +17,13 @@ from losscheck._readers.mlflow import MLFLOW, MLFLOW_DB
 from losscheck._readers.notebook import notebook_format
 from losscheck._readers.own_table import OWN_TABLE
 from losscheck._readers.pattern import read_pattern
+from losscheck._readers.ranks import with_ranks_merged
 from losscheck._readers.sweep_summary import SweepSummaryError
 from losscheck._readers.tables import TABLE
 from losscheck._readers.tensorboard import TENSORBOARD
 from losscheck._readers.wandb import WANDB
+from losscheck._readers.wrappers import printed_lines, without_line_numbers
+from losscheck._readers.wrappers.bare import BareFile
 from losscheck._storage.files import File
 
 FORMATS: tuple[Format, ...] = (
@@ -54,11 +57,9 @@ def read_file(file: File, options: ReadOptions) -> list[Log]:
         logs = container.read(file, options)
     elif options.pattern:
         logs = read_pattern(file, options)
-    elif options.format:
-        logs = _named(options.format).read(file, options)
     else:
-        logs = _read_recognised(file, options)
-    logs = list(map(with_closing_rows, logs))
+        logs = _read_unwrapped(file, options)
+    logs = [with_closing_rows(with_ranks_merged(log)) for log in logs]
     return [replace(log, notes=(*file.notes, *log.notes), facts=with_conventions(log.facts)) for log in logs]
 
 
@@ -79,9 +80,38 @@ def _named(name: str) -> Format:
     raise LosscheckError(f"--format {name}: no such format; `losscheck formats` lists them")
 
 
-def _read_recognised(file: File, options: ReadOptions) -> list[Log]:
-    format = _recognised(file)
-    if not format.may_be_preamble:
+def _read_unwrapped(file: File, options: ReadOptions) -> list[Log]:
+    format = _named(options.format) if options.format else _recognised(file)
+    if format not in (CONSOLE, GLOVE) and not format.may_be_preamble:
+        return format.read(file, options)
+    lines = file if options.format and format is not CONSOLE else printed_lines(file)
+    if lines is not file and not options.format:
+        format = _recognised(lines)
+    logs = _read_behind_prefixes(lines, format, options) or _read_as(format, lines, options)
+    if lines is file:
+        return logs
+    damage = tuple(note for note in lines.notes if note not in file.notes)
+    return [replace(without_line_numbers(log), notes=damage + log.notes) for log in logs]
+
+
+def _read_behind_prefixes(file: File, format: Format, options: ReadOptions) -> list[Log]:
+    """A table or JSON lines that show only once their prefixes are gone."""
+    if not (bare := BareFile.of_wrapped(file)):
+        return []
+    inner = next((each for each in (JSON_LINES, TABLE) if each.recognises(bare)), None)
+    if inner is None or (options.format and inner is not format):
+        return []
+    try:
+        logs = inner.read(bare, options)
+    except SweepSummaryError:
+        raise
+    except NotALogError:
+        return []
+    return [bare.stamped(log) for log in logs if _has_loss(log, options)]
+
+
+def _read_as(format: Format, file: File, options: ReadOptions) -> list[Log]:
+    if options.format or not format.may_be_preamble:
         return format.read(file, options)
     try:
         logs = format.read(file, options)

@@ -23,6 +23,7 @@ _WRAPPED = re.compile(r"(?:tensor|np\.float\d+|array)?[(\[]+ *([^\s()\[\]]+?)(?:
 _SPACING = str.maketrans({"\u2212": "-"} | dict.fromkeys("\u00a0\u202f\u2009'\u2019"))
 _NOT_FINITE = {"#num!": np.nan, "#div/0!": np.nan, "nan.0": np.nan, "-nan(ind)": np.nan, "∞": np.inf}
 _NOT_FINITE |= {".nan": np.nan, ".inf": np.inf, "nan(ind)": np.nan, "1.#inf": np.inf, "-1.#ind": np.nan}
+_NOT_FINITE |= {"1.#qnan": np.nan, "-1.#qnan": np.nan, "-1.#inf": -np.inf}
 
 
 def to_numbers(cells: Sequence[Any], decimal_comma: bool = False) -> tuple[Floats, Mask]:

@@ -9,8 +9,8 @@ import numpy as np
 
 from losscheck._core.model import Log, Mark
 from losscheck._endings import in_context
-from losscheck._readers.console.escapes import without_escapes
 from losscheck._readers.messages import mark_of
+from losscheck._readers.wrappers.escapes import without_escapes
 
 
 def end_of(log: Log) -> int:

@@ -9,12 +9,13 @@ from functools import lru_cache
 
 from losscheck._names import role_of, step_doubt
 from losscheck._readers.cells import to_number
-from losscheck._readers.console.escapes import without_escapes
+from losscheck._readers.wrappers.escapes import without_escapes
 
 _DELIMITERS = (",", "\t", ";", "|", "│", "  ", " ")
 """The last four are columns on a console, where other output comes between the rows."""
 ON_CONSOLE = _DELIMITERS[3:]
 SAMPLED_ROWS = 200
+MAX_ALIGNED_COLUMNS = 100
 _TITLE_LINES = 20
 """Further down than this, a header counts only if it names a loss."""
 _BAR = re.compile(r":?(?<! ) ++\d++%[| ].*")
@@ -24,6 +25,14 @@ _PRINTED_VALUE = re.compile(
     r"[-+]?[\d.]+$|.* = |.*['\"]: |.*\d\d:\d\d:\d\d|[^-]*(?:loss|cost|step|epoch)['\"]? ?[:= ] *[-\d]",
     re.IGNORECASE,
 )
+_PRINTED_DECIMAL = re.compile(r"(?:: +|=)\d+\.\d")
+_WORD_CHARACTER = re.compile(r"\w")
+_JOINED_WORDS = re.compile(
+    r"(?:loss scale|(?:(?:train(?:ing)?|val(?:id|idation)?|test|eval|dev|total|avg|mean|best|global|grad"
+    r"|learning)\.? )*\S+)(?: [(\[]\S+[)\]])?",
+    re.IGNORECASE,
+)
+"""A name, where only its words show that it goes on past a space: "Training Loss", "Time (s)"."""
 _OLD_YOLO = {
     "box": "box_loss",
     "GIoU": "box_loss",
@@ -61,7 +70,7 @@ def cells_of(line: str, delimiter: str) -> list[str]:
 def find_header(head: str) -> Header | None:
     """The first row of names that has rows of numbers under it."""
     lines = lines_of(head)
-    filled = [(number, line) for number, line in enumerate(lines, 1) if re.search(r"\w", line)]
+    filled = [(number, line) for number, line in enumerate(lines, 1) if _WORD_CHARACTER.search(line)]
     if filled and _YOLO_RESULTS.fullmatch(filled[0][1]):
         return Header(0, " ", _YOLO_COLUMNS)
     likely = [position for position, (_, line) in enumerate(filled) if _LOSS_WORD.search(line.lower())]
@@ -70,14 +79,16 @@ def find_header(head: str) -> Header | None:
     counted = [position for position in top if _COUNTER_WORD.search(filled[position][1])]
     for position in dict.fromkeys([*likely[:SAMPLED_ROWS], *counted, *top]):
         number, line = filled[position]
+        if _PRINTED_DECIMAL.search(line) and " - " not in line:
+            continue
         below = [text for _, text in filled[position + 1 : position + 4]]
         for delimiter in _DELIMITERS:
-            names = _names(line, delimiter)
+            names = names_over(line, below, delimiter)
             has_loss = "loss" in map(role_of, names)
             counts = any(step_doubt(name) is not None or role_of(name) == "epoch" for name in names)
             alone = sum(map(bool, names)) == 1 and not (has_loss and len(filled) > 2 and _is_bare(below, 1))
             plausible = has_loss or (position < _TITLE_LINES and (counts or delimiter not in ON_CONSOLE))
-            if names and plausible and not alone and _heads(names, below, delimiter):
+            if names and plausible and not alone:
                 return Header(number, delimiter, names)
     sample = [line for _, line in filled[:SAMPLED_ROWS]][: len(filled) - 1]
     if len(sample) > 1 and _is_bare(sample, 1):
@@ -89,14 +100,38 @@ def find_header(head: str) -> Header | None:
 
 
 def lines_of(text: str) -> list[str]:
-    return (
-        re.split(r"\r++\n?|\n", without_escapes(text)) if "\r" in text or "\x1b" in text else text.split("\n")
-    )
+    text = without_escapes(text)
+    return re.split(r"\r++\n?|\n", text) if "\r" in text else text.split("\n")
 
 
-def _names(line: str, delimiter: str) -> tuple[str, ...]:
+def names_over(line: str, below: list[str], delimiter: str) -> tuple[str, ...]:
+    """The names in a line, if one of the lines below is a row under them."""
+    if delimiter not in line and delimiter != ",":
+        return ()
+    line = line.replace("#", " ", 1) if line.lstrip().startswith("#") else line
+    splits = [cells_of(line, delimiter)]
+    if delimiter == " " and _names(splits[0]):
+        # A name may have spaces in it, where the numbers under it have none.
+        splits += [
+            cells_of(line, "  "),
+            _JOINED_WORDS.findall(line),
+            *(_aligned(line, row) for row in below[:2]),
+        ]
+    return next((names for names in map(_names, splits) if names and _heads(names, below, delimiter)), ())
+
+
+def _aligned(line: str, row: str) -> list[str]:
+    """Each word goes with the cell that it stands over, or else the nearest. Empty if a cell gets no word."""
+    cells = [cell.span() for cell in re.finditer(r"\S+", row)][:MAX_ALIGNED_COLUMNS]
+    names: list[list[str]] = [[] for _ in cells]
+    for word in re.finditer(r"\S+", line) if cells and "  " in row.strip() else ():
+        gaps = [max(start - word.end(), word.start() - end) for start, end in cells]
+        names[gaps.index(min(gaps))].append(word[0])
+    return [" ".join(name) for name in names] if all(names) and max(map(len, names), default=0) <= 3 else []
+
+
+def _names(names: list[str]) -> tuple[str, ...]:
     """The cells of a line, if they could all be names of columns."""
-    names = cells_of(line.lstrip("# "), delimiter)
     # W&B puts each run's name, which can hold anything, before " - ".
     is_export = len(names) > 1 and " - " in names[1] and not _PRINTED_VALUE.match(names[0])
     if any(_PRINTED_VALUE.match(name) and not (is_export and " - " in name) for name in names):

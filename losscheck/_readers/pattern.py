@@ -10,8 +10,8 @@ from losscheck._core.errors import LosscheckError, NotALogError
 from losscheck._core.model import Log
 from losscheck._core.options import ReadOptions
 from losscheck._readers.columns import Columns
-from losscheck._readers.console.escapes import without_escapes
 from losscheck._readers.messages import mark_of
+from losscheck._readers.wrappers.escapes import without_escapes
 from losscheck._storage.files import File
 
 _EXAMPLE = r"such as 'it (?P<step>\d+) J=(?P<loss>\S+)'"

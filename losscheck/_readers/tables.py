@@ -13,11 +13,12 @@ from operator import methodcaller
 import numpy as np
 
 from losscheck._core.errors import LogError, NotALogError
-from losscheck._core.model import Ints, Log, Note
+from losscheck._core.model import Ints, Log, Mark, Note
 from losscheck._core.options import ReadOptions
 from losscheck._names import role_of, step_doubt, words
 from losscheck._readers.cells import COMPARED_CELLS, cut_note, decimal_marks, is_cut, to_number
 from losscheck._readers.columns import Columns, left_out
+from losscheck._readers.console_table import console_rows
 from losscheck._readers.exports import as_export, wandb_runs
 from losscheck._readers.format import Format
 from losscheck._readers.frameworks import facts_from_keys
@@ -49,6 +50,7 @@ class Body:
     def __init__(self, file: File, header: Header) -> None:
         self._file, self._header = file, header
         self.notes: tuple[Note, ...] = ()
+        self.marks: list[Mark] = []
 
     def blocks(self) -> Iterator[tuple[int, list[str]]]:
         """Lines, and the number of the first."""
@@ -70,7 +72,7 @@ class Body:
         below = chain(lines, chain.from_iterable(lines for _, lines in blocks))
         delimiter = self._header.delimiter
         if delimiter in ON_CONSOLE:
-            yield from enumerate((cells_of(line, delimiter) for line in below), first)
+            yield from console_rows(enumerate(below, first), self._header, self.marks)
             return
         # A quoted cell may span lines, but only a delimited file has quoted cells.
         reader = csv.reader(below, delimiter=delimiter, skipinitialspace=True)
@@ -110,12 +112,14 @@ def _read(file: File, options: ReadOptions) -> list[Log]:
     for block in blocks:
         if table.add_plain(*block):
             continue
-        # A quoted cell may run on into the next block.
-        rest = blocks if any('"' in line for line in block[1]) else ()
+        # A quoted cell, or a header on a console, may run on into the next block.
+        rest = blocks if header.delimiter in ON_CONSOLE or any('"' in line for line in block[1]) else ()
         rows = body.rows(chain([block], rest))
         while batch := list(islice(rows, _BATCH_CELLS // len(header.names) + 1)):
             table.add(batch)
-    return [replace(log, notes=log.notes + body.notes) for log in table.logs()]
+    return [
+        replace(log, marks=(*log.marks, *body.marks), notes=log.notes + body.notes) for log in table.logs()
+    ]
 
 
 class _Table:
@@ -147,7 +151,7 @@ class _Table:
 
     def add(self, batch: list[Row]) -> None:
         start = 0
-        for at, (_, cells) in enumerate(batch if self._header.delimiter not in ON_CONSOLE else ()):
+        for at, (_, cells) in enumerate(batch):
             if _may_hold_header(" ".join(cells)) and (names := _new_header(self._names, cells)):
                 self._add_rows(batch[start:at])
                 self._names, self._last_row, self._widened_at, start = names, (), {}, at + 1
@@ -155,7 +159,7 @@ class _Table:
 
     def _add_rows(self, batch: list[Row]) -> None:
         width = len(self._names)
-        if self._header.delimiter in ON_CONSOLE or any(len(cells) != width for _, cells in batch):
+        if any(len(cells) != width for _, cells in batch):
             batch = self._fitting_rows(batch)
         if batch:
             lines, rows = zip(*batch, strict=True)
@@ -175,16 +179,13 @@ class _Table:
 
     def _fitting_rows(self, batch: list[Row]) -> list[Row]:
         """The rows that fit the header. Other lines are searched for messages."""
-        width, on_console = len(self._names), self._header.delimiter in ON_CONSOLE
+        width = len(self._names)
         rows: list[Row] = []
         widths = Counter(len(cells) for _, cells in batch)
         for line, cells in batch:
-            numeric = any(to_number(cell) is not None for cell in cells[: 1 if on_console else None])
-            if not numeric or (on_console and len(cells) != width):
+            if all(to_number(cell) is None for cell in cells):
                 if mark := mark_of(" ".join(cells), line, line):
                     self._marks.append(mark)
-            elif on_console and rows and "/" in cells[0] and rows[-1][1][0] == cells[0]:
-                rows[-1] = (line, cells)  # a progress bar, drawn again
             elif any(cells[width:]) and len(cells) not in self._widened_at:
                 before = rows[-1][1] if rows else self._last_row
                 if widths.pop(len(cells), 0) >= MIN_WIDENED_ROWS and _carries_on(self._names, before, cells):
@@ -253,7 +254,7 @@ def _new_header(old: tuple[str, ...], cells: list[str]) -> tuple[str, ...]:
         return ()
     parts = set(map(part, names))
     shares_most = 2 * len(set(filter(None, names)) & set(old)) > len(old)
-    if not shares_most and not ("loss" in parts and parts & {"step", "epoch"}):
+    if not shares_most and not (parts & {"loss", "val_loss"} and parts & {"step", "epoch"}):
         return ()
     gone = {part(name): name for name in old if name not in names and part(name)}
     added = Counter(part(name) for name in names if name not in old)

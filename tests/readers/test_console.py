@@ -154,7 +154,7 @@ def test_extracting_by_shape_equals_parsing_each_line(many_shapes, lines, turn):
         patch.setattr(shapes, "MANY_SHAPES", many_shapes)
         for block in (lines[:2], lines[2:]):
             extractor.add("".join(f"{line}\n" for line in block))
-    columns = extractor.columns()
+    columns = extractor.finish()[0]
     columns.pop(SECTIONS, None)
     assert columns.keys() == expected.keys()
     for key, column in columns.items():

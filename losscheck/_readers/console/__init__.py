@@ -1,126 +1,125 @@
 """Console text: any line with a loss in it.
 
 `template` parses one line, by the general rule of `pairs` or a pattern in `dialects`. `extraction` applies
-each template to all lines of its shape. `candidates` makes series of them, and this module picks among those.
+each template to all lines of its shape. `candidates` makes series of them, and `selection` picks among those.
 """
 
 from __future__ import annotations
 
 import re
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
 from losscheck._core.errors import NotALogError
-from losscheck._core.model import Log, Note, Series
+from losscheck._core.model import Facts, Floats, Ints, Log, Mark, Note
 from losscheck._core.options import ReadOptions
-from losscheck._names import loss_doubt, may_stand_in, role_of, words
+from losscheck._core.words import count
 from losscheck._readers.cells import cut_note
-from losscheck._readers.console.candidates import Candidate, Candidates
-from losscheck._readers.console.counts import UNNAMED
+from losscheck._readers.columns import Column
+from losscheck._readers.console.bars import Frames
+from losscheck._readers.console.candidates import candidates_of
 from losscheck._readers.console.cut_number import without_cut_number
-from losscheck._readers.console.escapes import without_escapes
-from losscheck._readers.console.extraction import IN_MESSAGE, Extractor
+from losscheck._readers.console.extraction import Extractor, Key
+from losscheck._readers.console.selection import select
+from losscheck._readers.console.template import NO_LOSS, PLAIN_BAR
 from losscheck._readers.format import Format
 from losscheck._readers.frameworks import facts_from_text
+from losscheck._readers.wrappers import without_line_numbers
+from losscheck._readers.wrappers.escapes import without_escapes
+from losscheck._readers.wrappers.order import reversed_lines
+from losscheck._readers.wrappers.prefixes import sample_of
 from losscheck._storage.files import File
 
-MIN_UNCOUNTED_LINES = 3
-"""With no step or epoch beside them, fewer lines than this are a setting or a sentence, not a series."""
-MIN_CONSTANT_LINES = 10
-"""The same where the value never changes, like the `loss = 0.0` that opens each loop of a script."""
-MAX_NAME_WORDS = 4
+FALLING_SHARE = 0.9
+"""A log is newest first if its step falls this often. Epochs and resumes account for the rest."""
+MIN_FALLS = 3
+_LAST_WORDS = ("error", "stop", "finish", "fatal")
 
 
 def _read(file: File, options: ReadOptions) -> list[Log]:
-    extractor, notes = _extract(file, options.metric)
-    candidates = Candidates(extractor.columns(), extractor.lines_of).best()
-    candidates = {name: one for name, one in candidates.items() if _is_series(one)}
-    if any(role_of(name) == "loss" for name in candidates):
-        candidates = {
-            name: one for name, one in candidates.items() if role_of(name) or name == options.metric
-        }
-    elif not any(_is_of_use(one, options.metric) for one in candidates.values()):
-        raise NotALogError(
-            file.name, "no line holds a loss; wait until one is logged, or describe its line with --pattern"
-        )
-    companions = Counter(one.key[0] for one in candidates.values())
-
-    def preference(one: Candidate) -> tuple[bool, bool, int, int]:
-        name = one.series.name
-        return name == options.metric, role_of(name) == "loss", len(one.series), companions[one.key[0]]
-
-    main = max(candidates.values(), key=preference)
-    series = {name: one.series for name, one in candidates.items() if _adds_to(main, one)}
-    series |= _epochs(main)
-    facts = facts_from_text(extractor.examples[main.key], _preamble(file, main.series))
-    if np.isfinite(main.total[-1]):
-        facts = replace(facts, planned_steps=float(main.total[-1]))
-    format_name = "glove" if facts.framework == "glove" else "console"
-    return [Log(format_name, (file.name,), series, tuple(extractor.marks), notes, facts)]
+    log, moves = _read_in_order(file, options)
+    if np.count_nonzero(moves < 0) >= max(MIN_FALLS, FALLING_SHARE * np.count_nonzero(moves)):
+        return [without_line_numbers(_read_in_order(reversed_lines(file), options)[0])]
+    return [log]
 
 
-def _extract(file: File, wanted: str | None) -> tuple[Extractor, tuple[Note, ...]]:
-    extractor, before = Extractor(wanted), ""
+def _read_in_order(file: File, options: ReadOptions) -> tuple[Log, Floats]:
+    """The log, and how its step, or else its epoch, moves from each loss to the next."""
+    extractor = Extractor(options.metric, sample_of(file.head_text).prefixes)
+    notes = _extract(file, extractor)
+    columns, stamps = extractor.finish()
+    log = Log("console", (file.name,), {}, notes=notes)
+    if not (selected := select(candidates_of(columns, stamps), options.metric)):
+        return _without_loss(log, extractor.marks, columns), np.zeros(0)
+    main, series = selected
+    preamble = _preamble(file, int(stamps.lines_of(main.series.order[:1])[0]))
+    facts = replace(
+        facts_from_text(extractor.examples[main.key], preamble),
+        planned_steps=_known(main.planned_steps),
+        planned_epochs=_known(main.planned_epochs),
+    )
+    lacking = _rows_with_no_loss(columns, main.series.name)
+    if len(lacking := lacking[lacking > main.series.order[0]]):
+        where = f"{count(len(lacking), 'line')}, from line {stamps.lines_of(lacking[:1])[0]:,}"
+        notes += (Note("null_loss", f"The loss is None in {where}. Those were left out.", "warning"),)
+    log = replace(
+        log,
+        format="glove" if facts.framework == "glove" else "console",
+        series=series | stamps.ranks(list(series.values())),
+        marks=_in_order(extractor.marks, main.frames),
+        notes=notes,
+        facts=facts,
+    )
+    moves = np.diff(main.series.step if np.isfinite(main.series.step[0]) else main.epoch)
+    return log, moves[np.isfinite(moves)]
+
+
+def _extract(file: File, extractor: Extractor) -> tuple[Note, ...]:
+    before = ""
     notes: tuple[Note, ...] = ()
-    for block in map(without_escapes, file.blocks()):
-        whole = block if block.endswith(("\n", "\r")) else without_cut_number(block, before, wanted)
+    for block in file.blocks():
+        is_whole, block = block.endswith(("\n", "\r")), without_escapes(block)
+        whole = block if is_whole else without_cut_number(block, before, extractor.template)
         if len(whole) < len(block):
             notes = (cut_note(extractor.lines + 1),)
         extractor.add(whole)
         before = block
-    return extractor, notes
+    return notes
 
 
-def _is_of_use(one: Candidate, wanted: str | None) -> bool:
-    name = one.series.name
-    is_counted = one.key[0].step_name or one.key[0].has_epoch
-    stands_in = may_stand_in(name) and is_counted and len(one.series) >= MIN_UNCOUNTED_LINES
-    return role_of(name) in ("val_loss", "kl") or name == wanted or bool(stands_in)
-
-
-def _is_series(one: Candidate) -> bool:
-    """False for a setting, a line of source code, or a sentence."""
-    (kind, _, sign), series = one.key, one.series
-    is_counted = np.isfinite(series.step).any() or np.isfinite(one.epoch).any()
-    if kind == IN_MESSAGE:
-        return len(words(series.name)) <= MAX_NAME_WORDS
-    if len(series) >= MIN_UNCOUNTED_LINES:
-        return bool(
-            is_counted or len(series) >= MIN_CONSTANT_LINES or (series.value != series.value[0]).any()
-        )
-    if not is_counted or role_of(series.name) != "loss":
-        return bool(is_counted)
-    # A dump of the arguments names a batch or an epoch too, and weights such as "cls_loss=2.0".
-    is_round = (float(series.value[0]) * 100).is_integer()
-    if kind.bar or kind.has_epoch or kind.step_name not in ("", UNNAMED):
-        is_plain = loss_doubt(series.name) is not None
-        return len(words(series.name)) <= MAX_NAME_WORDS and (is_plain or not is_round)
-    return (bool(sign) or kind.step_name == UNNAMED) and not is_round and loss_doubt(series.name) is not None
-
-
-def _adds_to(main: Candidate, other: Candidate) -> bool:
-    """False for a setting printed above the training, and for the loss printed again by another library."""
-    ours, theirs = main.series, other.series
-    if other.key[0] == main.key[0]:
-        return True
-    is_echo = len(ours) == len(theirs) and np.allclose(ours.value, theirs.value, rtol=1e-3, equal_nan=True)
-    is_setting = np.count_nonzero(theirs.order > ours.order[0]) < min(len(theirs) / 2, len(ours) / 2)
-    return role_of(theirs.name) == "loss_scale" or not (
-        is_setting or (is_echo and role_of(theirs.name) == "loss")
-    )
-
-
-def _epochs(one: Candidate) -> dict[str, Series]:
-    epochs = replace(one.series, name="epoch", value=one.epoch).take(np.isfinite(one.epoch))
-    return {"epoch": epochs} if len(epochs) else {}
-
-
-def _preamble(file: File, loss: Series) -> str:
+def _preamble(file: File, first_line: int) -> str:
     """What was printed before the first loss, where settings are dumped."""
-    first_line = 1 if loss.line is None else int(loss.line[0])
-    return "\n".join(file.head_text.split("\n", first_line)[: first_line - 1])
+    prefixes = sample_of(file.head_text).prefixes
+    lines = without_escapes("\n".join(file.head_text.split("\n", first_line)[: first_line - 1])).split("\n")
+    return "\n".join(line[prefixes.of(line).logger :] for line in lines)
+
+
+def _without_loss(log: Log, marks: list[Mark], columns: dict[Key, Column]) -> Log:
+    """A job that prints no loss may still tell how the run beside it ended."""
+    if len(lacking := _rows_with_no_loss(columns, None)) >= MIN_FALLS:
+        reason = f"its loss is None in all {len(lacking):,} lines; check that the training step returns one"
+        raise NotALogError(log.paths[0], reason)
+    frames = Frames.of(columns, (PLAIN_BAR,))
+    frames = frames and frames.with_totals(frames.total[:1])
+    if not frames and not any(mark.kind in _LAST_WORDS for mark in marks):
+        way_out = "wait until one is logged, or describe its line with --pattern"
+        raise NotALogError(log.paths[0], f"no line holds a loss; {way_out}")
+    facts = Facts(planned_steps=_known(frames.total[-1]) if frames else None)
+    return replace(log, marks=_in_order(marks, frames), facts=facts)
+
+
+def _rows_with_no_loss(columns: dict[Key, Column], name: str | None) -> Ints:
+    rows = [column.rows for key, column in columns.items() if key[1] == NO_LOSS and name in (None, key[2])]
+    return np.sort(np.concatenate([np.zeros(0, np.int64), *rows]))
+
+
+def _in_order(marks: list[Mark], frames: Frames | None) -> tuple[Mark, ...]:
+    return tuple(sorted([*marks, *(frames.progress() if frames else ())], key=lambda mark: mark.order))
+
+
+def _known(value: float) -> float | None:
+    return float(value) if 0 < value < np.inf else None
 
 
 GLOVE = Format(

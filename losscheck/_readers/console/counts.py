@@ -9,25 +9,29 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from losscheck._names import LEAST_SURE_STEP, role_of, step_doubt, words
-from losscheck._readers.console.pairs import Pair
+from losscheck._readers.console.pairs import WHOLE, Pair
 
 Span = tuple[int, int]
 
 UNNAMED = "unnamed"
-BAR = re.compile(r"(?<![\w/.])(\d+)(?:/(?:(\d+)|\?)|it) \[[\d:]+[<,][^\]]*\]?", re.ASCII)
+BAR = re.compile(
+    rf"(?<![\w/.,])({WHOLE})(?:/(?:({WHOLE})|\?)|it) \[(?P<elapsed>[\d:]+)[<,][^\]]*\]?", re.ASCII
+)
 
 _NOT_THE_COUNT = {
     *("per", "total", "max", "num", "of", "warmup", "skipped", "nan", "micro", "accumulation", "best"),
     *("next", "last", "every", "size", "time", "remaining", "ppo", "sec", "ms", "s", "x"),
 }
 _WHOLE_NUMBER = re.compile(r"(?:[\d,]+|\d(?:\.\d+)?e\+\d+)(?![\d%]|\.\d|m?s(?![a-z])|:\d\d(?![\d.]))")
-_OUT_OF = re.compile(r" *(?:/|of ) *(\d+)(?![\d/]|\.\d)")
+_OUT_OF = re.compile(rf"\]? *(?:/|of ) *\[?({WHOLE})(?![\d/]|\.\d)")
 _NAMED_AFTER = re.compile(
     r"(?:-?(?:st|nd|rd|th))? ?(?:training )?(epoch|steps?|iter(?:ation)?s?|batch(?:es)?|it|[轮步])"
     r"(?!\w|/\D|[ :=\[]*\d+(?![\d.]))",
     re.ASCII,
 )
-_FRACTION = re.compile(r"(?<![\w/.-])(?<!\d:)(\d+) ?/ *(\d+)(?![\w/-]|\.\d| \d\d:\d\d)", re.ASCII)
+_FRACTION = re.compile(
+    rf"(?<![\w/.-])(?<!\d:)(\d+|{WHOLE}(?= ?/ *\d+,\d\d\d)) ?/ *({WHOLE})(?![\w/-]|\.\d| \d\d:\d\d)", re.ASCII
+)
 _NOT_PROGRESS = re.compile(
     r"(?:acc\w*|correct|fold|rank|gpu|mem\w*|patience|trial|split|task|seed)\W*(?:[\d.]+%? *\(|)$|\d \($",
     re.IGNORECASE,
@@ -46,17 +50,20 @@ class Count(NamedTuple):
 class Counts:
     line: str
     epoch: Span | None = None
+    epochs: Span | None = None
+    """How many are planned."""
     steps: list[Count] = field(default_factory=list)
 
     def add_named(self, pair: Pair) -> bool:
         """Take a number whose key is that of a counter. Returns whether it is one."""
         name, meaning = _counter_named(pair.key)
         span = pair.start, pair.end
+        found = _OUT_OF.match(self.line, pair.end) if meaning is not None else None
+        total = found.span(1) if found else None
         if meaning == "epoch" and self.line[pair.start].isdigit():
-            self.epoch = self.epoch or span
+            self.epoch, self.epochs = self.epoch or span, self.epochs if self.epoch else total
         elif isinstance(meaning, int) and _WHOLE_NUMBER.match(self.line, pair.start):
-            total = _OUT_OF.match(self.line, pair.end)
-            self.steps.append(Count(meaning, name, span, total.span(1) if total else None))
+            self.steps.append(Count(meaning, name, span, total))
         else:
             return False
         return True
@@ -87,7 +94,7 @@ class Counts:
         """Take "7/1295" or an opening number for the step, and the first of two fractions for the epoch."""
         found = list(self._fractions(bar.start() if bar else len(self.line))) + ([bar] if bar else [])
         if len(found) > 1 and not (self.epoch or self.steps):
-            self.epoch = found.pop(0).span(1)
+            self.epoch, self.epochs = found[0].span(1), found.pop(0).span(2)
         if found:
             total = found[0].span(2) if found[0][2] else None
             self.steps.append(Count(LEAST_SURE_STEP, UNNAMED, found[0].span(1), total))

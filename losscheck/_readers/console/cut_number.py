@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 
 from losscheck._names import role_of
 from losscheck._readers.cells import COMPARED_CELLS, is_cut
-from losscheck._readers.console.template import Field, template_of
+from losscheck._readers.console.template import Field, Template
 
 _SEARCHED_CHARS = 200_000
 _UNFINISHED = re.compile(r"\.?(?:[eE][-+]?)?|,\d{0,2}")
 
 
-def without_cut_number(text: str, before: str, wanted: str | None) -> str:
+def without_cut_number(text: str, before: str, parse: Callable[[str], Template | None]) -> str:
     """`text` ends the log, with no line end. Where it stops inside a number, that number is dropped."""
     lead, _, line = text.rpartition("\r")
-    template = template_of(line, wanted)
+    template = parse(line)
     last = max(template.fields, key=lambda field: field.end, default=None) if template else None
     if last is None or not _UNFINISHED.fullmatch(line, last.end):
         return text
-    earlier, goes_on = _printed_before(last, f"{before[-_SEARCHED_CHARS:]}{lead}", wanted)
+    earlier, goes_on = _printed_before(last, f"{before[-_SEARCHED_CHARS:]}{lead}", parse)
     if not is_cut(line[last.start :], earlier, goes_on):
         return text
     # A loss is of no use without its step, but it is without its learning rate.
@@ -27,12 +28,14 @@ def without_cut_number(text: str, before: str, wanted: str | None) -> str:
     return text[: len(text) - len(line) + (0 if is_vital else last.start)]
 
 
-def _printed_before(field: Field, text: str, wanted: str | None) -> tuple[list[str], bool]:
+def _printed_before(
+    field: Field, text: str, parse: Callable[[str], Template | None]
+) -> tuple[list[str], bool]:
     """The latest values of this field, and whether more was always printed after them."""
     cells, goes_on = [], True
     lines = [line for line in re.split(r"[\r\n]", text) if field.name.startswith("#") or field.name in line]
     for line in lines[-5 * COMPARED_CELLS :]:
-        template = template_of(line, wanted)
+        template = parse(line)
         for other in template.fields if template else ():
             if other[:2] == field[:2]:
                 cells.append(line[other.start : other.end])

@@ -21,6 +21,8 @@ DIALECTS = _compiled(
     r"^(?:@ )?(?P<step>\d+) (?:train (?P<train_loss>NUMBER)|val (?P<val_loss>NUMBER))",
     r"\b(?:train (?P<step>\d{3,}) (?P<train_loss>NUMBER)|valid \d{3,} (?P<val_loss>NUMBER)) \d+\.\d+ \d",
     r"^s:(?P<step>\d+) ",
+    # A step on a line of its own.
+    r"^ *(?P<step>\d+) *$",
     # Counters with no name or an odd one: timm, the PyTorch examples, torchtune, WeNet, Marian.
     r"Train: (?P<epoch>\d+) \[",
     r"\[(?P<epoch>\d+), +(?P<step>\d+)(?: ?/ ?(?P<total>\d+))?\]",

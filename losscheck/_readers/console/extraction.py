@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from losscheck._core.model import Ints, Mark
+from losscheck._core.model import Floats, Ints, Mark
+from losscheck._endings import in_context
 from losscheck._readers.columns import Column
-from losscheck._readers.console.numbers import numbers_at, padded, times_at
+from losscheck._readers.console.counts import BAR
+from losscheck._readers.console.numbers import Chars, numbers_at, padded, texts_at, times_at
 from losscheck._readers.console.shapes import Shapes
-from losscheck._readers.console.template import SECTION, TIME, Statement, template_of
+from losscheck._readers.console.template import ELAPSED, SECTION, Field, Statement, Template, template_of
 from losscheck._readers.messages import mark_of
+from losscheck._readers.wrappers.prefixes import MAX_PREFIX_CHARS, Prefix, Prefixes
+from losscheck._readers.wrappers.stamps import Stamps, rank_in
+from losscheck._readers.wrappers.times import past_midnights
 
 MAX_REMEMBERED_SHAPES = 50_000
 MAX_STATEMENTS = 5000
@@ -26,12 +32,24 @@ Key = tuple[Statement, str, str]
 """A kind of line, the name of a value in it, and the sign before the value."""
 SECTIONS: Key = (Statement(), SECTION, "")
 """1 where a line announces validation, and 0 where it announces training."""
+_TIMES: Key = (Statement(), "#time", "")
+_PROCESSES: Key = (Statement(), "#process", "")
+
+_DATE = re.compile(r"(?<!\d)\d{4}[-/]\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d")
+_RANK = re.compile(
+    r"(?<![\w/-])(?i:(?:global[ _]|local[ _])?rank)['\"]?[ :=#\[]{0,3}\d+(?:/\d+)?(?![\w%]|\.\d)"
+)
+
+
+class _Slot(NamedTuple):
+    column: int
+    start: int
+    end: int
 
 
 @dataclass(frozen=True)
 class _Plan:
-    slots: tuple[tuple[int, int, int], ...] = ()
-    """The column of each number, and the offsets of its start and end."""
+    slots: tuple[_Slot, ...] = ()
     has_mark: bool = False
     section: str = ""
     numbered_keys: re.Pattern[bytes] | None = None
@@ -43,40 +61,76 @@ class Extractor:
     """Collects a column of numbers for each `Key`. A row is a line, or a redraw of one."""
 
     wanted: str | None = None
+    prefixes: Prefixes = field(default_factory=Prefixes)
     marks: list[Mark] = field(default_factory=list)
     examples: dict[Key, str] = field(default_factory=dict)
     lines: int = 0
-    _keys: dict[Key, int] = field(default_factory=lambda: {SECTIONS: 0})
-    _times: set[int] = field(default_factory=set)
+    _keys: dict[Key, int] = field(default_factory=lambda: {SECTIONS: 0, _TIMES: 1, _PROCESSES: 2})
+    _clocks: set[int] = field(default_factory=lambda: {1})
+    _process_names: dict[str, int] = field(default_factory=dict)
     _parts: dict[int, list[Column]] = field(default_factory=lambda: defaultdict(list))
     _plans: dict[bytes, _Plan] = field(default_factory=dict)
     _redraws: list[Ints] = field(default_factory=list)
     _rows: int = 0
 
-    def columns(self) -> dict[Key, Column]:
-        return {key: Column.joined(self._parts.pop(i)) for key, i in self._keys.items() if i in self._parts}
+    def finish(self) -> tuple[dict[Key, Column], Stamps]:
+        """Columns with the same rows share that array."""
+        columns: dict[Key, Column] = {}
+        by_length: dict[int, Ints] = {}
+        for key, index in self._keys.items():
+            if parts := self._parts.pop(index, None):
+                column = Column.joined(parts)
+                rows = by_length.setdefault(len(column.rows), column.rows)
+                columns[key] = Column(rows, column.cells) if np.array_equal(rows, column.rows) else column
+        times, redraws = columns.pop(_TIMES, None), np.concatenate([np.zeros(0, np.int64), *self._redraws])
+        return columns, Stamps(
+            times and Column(times.rows, past_midnights(times.cells)),
+            columns.pop(_PROCESSES, None),
+            list(self._process_names),
+            lambda rows: rows + 1 - np.searchsorted(redraws, rows) if len(redraws) else rows + 1,
+        )
 
-    def lines_of(self, rows: Ints) -> Ints:
-        if len(self._redraws) > 1:
-            self._redraws = [np.concatenate(self._redraws)]
-        return rows + 1 - np.searchsorted(self._redraws[0], rows)
+    def template(self, line: str) -> Template | None:
+        return self._parse(line)[1]
 
     def add(self, text: str) -> None:
         """`text` has no terminal escapes."""
         data = text.encode(errors="replace")
         block = Shapes(data if data.endswith((b"\n", b"\r")) else data + b"\n")
         like, plans = self._plan_rows(block)
-        lines = self.lines + 1 + np.cumsum(~block.redrawn) - ~block.redrawn
-        for row in _rows_where(like, [row for row, plan in plans.items() if plan.has_mark]).tolist():
-            self.marks += filter(None, [mark_of(block.line(row).decode(), self._rows + row, int(lines[row]))])
+        self._add_marks(block, _rows_where(like, [row for row, plan in plans.items() if plan.has_mark]))
         for phase in ("train", "val"):
             if len(rows := _rows_where(like, [row for row, plan in plans.items() if plan.section == phase])):
                 is_held_out = np.full(len(rows), float(phase == "val"))
                 self._parts[self._keys[SECTIONS]].append(Column(self._rows + rows, is_held_out))
-        self._read_numbers(block, like, plans)
+        self._add_numbers(block, like, plans)
         self._redraws.append(self._rows + np.flatnonzero(block.redrawn))
         self._rows += len(like)
-        self.lines += int((~block.redrawn).sum())
+        self.lines += len(like) - len(self._redraws[-1])
+
+    def _add_marks(self, block: Shapes, rows: Ints) -> None:
+        messages: dict[int, tuple[str, str]] = {}
+
+        def message(row: int) -> tuple[str, str]:
+            """The process that printed a row, and the row without its wrapper."""
+            if row not in messages:
+                prefix = self.prefixes.of(line := block.line(row).decode())
+                messages[row] = line[slice(*prefix.process)] if prefix.process else "", line[prefix.logger :]
+            return messages[row]
+
+        def nearby(offset: int) -> str | None:
+            if not 0 <= row + offset < len(block.like):
+                return None
+            other, text = message(row + offset)
+            return "" if process and other and other != process else text
+
+        lines = self.lines + 1 + np.cumsum(~block.redrawn) - ~block.redrawn if len(rows) else rows
+        for row in rows.tolist():
+            process, text = message(row)
+            mark = mark_of(text, self._rows + row, int(lines[row]))
+            if mark := mark and in_context(mark, nearby):
+                is_named = mark.rank is None and process and "pid=" not in process
+                self.marks.append(replace(mark, rank=rank_in(process)) if is_named else mark)
 
     def _plan_rows(self, block: Shapes) -> tuple[Ints, dict[int, _Plan]]:
         """For each row, the first row with the same plan, and the plans of those."""
@@ -100,27 +154,50 @@ class Extractor:
             plan = self._plans[shape] = self._new_plan(block, block.line(row).decode())
         return plan
 
+    def _parse(self, line: str) -> tuple[Prefix, Template | None]:
+        prefix = self.prefixes.of(line)
+        bar = BAR.search(line, prefix.end) if "]" in line and " [" in line else None
+        if bar and bar[0].endswith("]") and line[bar.end() :].strip():
+            # A bar on standard error, with a line of standard output glued to it.
+            glued = self.prefixes.of(line, bar.end())
+            template = template_of(line, self.wanted, glued)
+            own = template and template_of(line[: bar.end()], self.wanted, prefix)
+            if template and template.fields and (own is None or own.kind.heading):
+                return glued._replace(
+                    time=glued.time or prefix.time, process=glued.process or prefix.process
+                ), template
+        if not prefix.process and "rank" in line.lower() and (rank := _RANK.search(line, prefix.end)):
+            prefix = prefix._replace(process=rank.span())
+            line = f"{line[: rank.start()]}{' ' * len(rank[0])}{line[rank.end() :]}"
+            template = template_of(line, self.wanted, prefix)
+            return prefix if template else prefix._replace(process=None), template
+        return prefix, template_of(line, self.wanted, prefix)
+
     def _new_plan(self, block: Shapes, line: str) -> _Plan:
-        mark = mark_of(line, 0)
-        template = template_of(line, self.wanted)
-        if template is None or (mark and template.kind.heading):
-            return _Plan(has_mark=mark is not None)
+        prefix, template = self._parse(line)
+        mark = mark_of(line[self.prefixes.of(line).logger if prefix.end else 0 :], 0)
+        if template is None or (mark and template.kind.heading and not template.kind.bar):
+            template = Template(Statement(), ())
         kind = IN_MESSAGE if mark and mark.kind == "fatal" else template.kind
+        date = None if prefix.time or not template.fields else _DATE.search(line, 0, 5 * MAX_PREFIX_CHARS)
+        spans = {_TIMES: date.span() if date else prefix.time, _PROCESSES: prefix.process}
+        spans |= {(kind, name, sign): (start, end) for name, sign, start, end in template.fields}
         slots, position, offset = [], 0, 0
-        for name, sign, start, end in sorted(template.fields, key=lambda each: each.start):
-            key = (kind, name, sign)
+        for (start, end), key in sorted(
+            ((span, key) for key, span in spans.items() if span), key=lambda each: each[0]
+        ):
             if key not in self._keys and len(self._keys) < MAX_STATEMENTS:
                 self._keys[key], self.examples[key] = len(self._keys), line[-2000:]
-                self._times |= {self._keys[key]} if name == TIME else set()
+                self._clocks |= {self._keys[key]} if key[1] == ELAPSED else set()
             offset += block.offset_after(line[position:start].encode())
             position = start
             if key in self._keys:
-                slots.append((self._keys[key], offset, offset + block.offset_after(line[start:end].encode())))
-        numbered = [re.escape(each.name) for each in template.fields if re.search(r"[0-9]", each.name)]
-        keys = re.compile(re.sub(r"[0-9]", "[0-9]", "|".join(numbered)).encode()) if numbered else None
-        return _Plan(tuple(slots), mark is not None, template.section, keys)
+                slots.append(
+                    _Slot(self._keys[key], offset, offset + block.offset_after(line[start:end].encode()))
+                )
+        return _Plan(tuple(slots), mark is not None, template.section, _numbered_keys(template.fields))
 
-    def _read_numbers(self, block: Shapes, like: Ints, plans: dict[int, _Plan]) -> None:
+    def _add_numbers(self, block: Shapes, like: Ints, plans: dict[int, _Plan]) -> None:
         places: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
         for first, plan in plans.items():
             for column, start, end in plan.slots:
@@ -137,8 +214,19 @@ class Extractor:
             rows, log_rows, which = alike[shapes]
             starts = block.positions(rows, start_offsets[which])
             lengths = block.positions(rows, end_offsets[which]) - starts
-            read = times_at if column in self._times else numbers_at
-            self._parts[column].append(Column(log_rows, read(data, starts, lengths)))
+            self._parts[column].append(Column(log_rows, self._cells(column, data, starts, lengths)))
+
+    def _cells(self, column: int, data: Chars, starts: Ints, lengths: Ints) -> Floats | Ints:
+        if column != self._keys[_PROCESSES]:
+            return (times_at if column in self._clocks else numbers_at)(data, starts, lengths)
+        names, which = texts_at(data, starts, lengths)
+        known = self._process_names
+        return np.array([known.setdefault(name, len(known)) for name in names], dtype=np.int64)[which]
+
+
+def _numbered_keys(fields: tuple[Field, ...]) -> re.Pattern[bytes] | None:
+    numbered = [re.escape(each.name) for each in fields if re.search(r"[0-9]", each.name)]
+    return re.compile(re.sub(r"[0-9]", "[0-9]", "|".join(numbered)).encode()) if numbered else None
 
 
 def _rows_where(like: Ints, firsts: list[int]) -> Ints:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from losscheck._core.model import Floats, Ints
 from losscheck._readers.cells import to_number
+from losscheck._readers.wrappers.times import MAX_TIME_CHARS, seconds_of
 
 Chars = NDArray[np.uint8]
 
@@ -31,13 +32,13 @@ def numbers_at(data: Chars, starts: Ints, lengths: Ints) -> Floats:
 
 
 def times_at(data: Chars, starts: Ints, lengths: Ints) -> Floats:
-    """The log's clock is read as UTC, as it names no zone."""
-    chars = _cut(data, starts, lengths)[:, :-1].copy()
-    chars[chars == ord("/")] = ord("-")
-    try:
-        return _as_cells(chars).astype("datetime64[s]").astype(np.float64)
-    except ValueError:
-        return np.full(len(chars), np.nan)
+    return seconds_of(_cut(data, starts, lengths.clip(max=MAX_TIME_CHARS))[:, :-1])
+
+
+def texts_at(data: Chars, starts: Ints, lengths: Ints) -> tuple[list[str], Ints]:
+    """The distinct texts, and which of them each place holds."""
+    texts, which = np.unique(_as_cells(_cut(data, starts, lengths)), return_inverse=True)
+    return [text[:-1].decode(errors="replace").strip() for text in texts.tolist()], which
 
 
 def _cut(data: Chars, starts: Ints, lengths: Ints) -> Chars:

@@ -10,13 +10,18 @@ from typing import NamedTuple
 MAX_KEY_CHARS = 120
 MAX_KEY_WORDS = 6
 
+_GROUPS = r"\d{1,3}(?:,\d{3}){1,5}"
+WHOLE = rf"(?:{_GROUPS}(?!\d)|\d+)"
 NUMBER = (
-    r"[-+]?(?:(?:\d{1,3}(?:,\d{3}){1,5}(?![\d/])(?:\.\d+)?|\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
-    r"|(?i:nan|inf(?:inity)?)(?![A-Za-z_]))"
+    r"[-+]?(?:\d\.#(?:QNAN|IND|INF)"  # as C programs print them on Windows
+    rf"|(?:{_GROUPS}(?:(?![\d/])|(?= ?/ ?(?:{_GROUPS}|\d{{4}})))(?:\.\d+)?"
+    r"|\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
+    r"|(?i:nan|inf(?:inity)?)(?=x*(?![A-Za-z_])))"  # PaddleOCR pads a NaN to "nanxxx"
 )
+NO_VALUE = ("None", "null")
 _VALUE = re.compile(
     r"(?=[-+.\dnNiI])(?:(?<=[:= ])-?\d+,(?:\d\d|\d{4,})(?![\d.,/\])])|"  # a decimal comma
-    rf"(?<![\w.@])(?:(?<!\w-)|(?<=\d-)){NUMBER}"
+    rf"(?<![\w.@])(?:(?<!\w-)|(?<=\d-))(?:{NUMBER}|(?:{'|'.join(NO_VALUE)})\b)"
     r"|(?<=\b[Ee]poch)\d+|(?<=\b(?:[Ss]tep|[Ii]ter))\d+|(?<=(?<!\S)[Ll]oss)\d+\.\d+)",
     re.ASCII,
 )

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from losscheck._names import SUMMING_UP, TRAINING, VALIDATION, is_validation, may_stand_in, role_of, words
 from losscheck._readers.console.counts import BAR, Counts
 from losscheck._readers.console.dialects import DIALECTS, NOISE
-from losscheck._readers.console.pairs import Pair, pairs_of
+from losscheck._readers.console.pairs import NO_VALUE, Pair, pairs_of
+from losscheck._readers.wrappers.prefixes import Prefix
 
 MAX_PARSED_CHARS = 20_000
 """Taken from the end of a longer line, where a record follows whatever was glued in front of it."""
@@ -23,16 +24,17 @@ MAX_HEADING_CHARS = 400
 MAX_HINT_CHARS = 60
 """Further back than this is text that was glued on."""
 
-EPOCH, TIME, SECTION = "#epoch", "#time", "#section"
+EPOCH, EPOCHS, ELAPSED, SECTION, NO_LOSS = "#epoch", "#epochs", "#elapsed", "#section", "#no loss"
 STEPS, TOTALS = ("#step", "#other step"), ("#total", "#other total")
-"""Names of the counters. No metric's name begins with "#"."""
+"""Names of the fields that are no metric. No metric's name begins with "#"."""
+PLAIN_BAR, CAPTIONED_BAR = "#bar", "#captioned bar"
+"""The headings of progress bars that show no metric."""
 
 _KERAS_BAR = re.compile(r"\d/(?:\d+|Unknown) (?:\[[=>.]+\]|━|- \d+s )|\ds - loss")
-_TIME = re.compile(r"(?<!\d)\d{4}[-/]\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d")
 _LONE_WORD = re.compile(r"(?<![\w./-])[^\W\d_]+(?![\w/-]|\.\w)")
 _WORTH_PARSING = re.compile(
     r"loss|cost|step|iter|epoch|batch|lr|norm|kl|train|val|test|rate|rew|trl|tel|nll|xent|entropy|mse|clip"
-    r"|err|ppl|perplexity|\b[lj]\d? ?[:=]|^ *\d+/\d+ *$|per[dt]|verlust|[^\0-\x7f]"
+    r"|err|ppl|perplexity|\b[lj]\d? ?[:=]|^ *\d+(?:/\d+)? *$|it/s|s/it|per[dt]|verlust|[^\0-\x7f]"
 )
 _HELD_OUT = "|".join(sorted(VALIDATION))
 _HINTED = re.compile(rf"(?<![a-z/])(?:{_HELD_OUT})(?![a-z/])")
@@ -44,7 +46,12 @@ _LEADS_TO_A_COUNTER = re.compile(
     r"(.*?)(?: \(.*\))?(?: (?:at|after|for|in|on|over)(?: .*)?| (?:epoch|step|iter\w*|batch))", re.IGNORECASE
 )
 _AFTER_A_COUNTER = re.compile(r"(?:th)?(?: [a-z()]+){0,2}[\])]? ?(?:[:=]|is|was) *\[?| +")
+_CAPTION = re.compile(r"(?i:calculating|computing|estimating|evaluating|plotting) |.*(?:\.\.\.|…)$")
+_PROGRESS = re.compile(r"%\s*[|━\[]|% +\d+/\d+ \[|(?:it|/\d+) \[\d+:\d\d")
 _THEN_A_VALUE = re.compile(r":? +-?\d+\.\d+(?:e[-+]\d+)?(?![\w.%])")
+
+
+_NO_PREFIX = Prefix()
 
 
 class Field(NamedTuple):
@@ -79,45 +86,49 @@ class Template:
     """"train" or "val", where the line announces that phase."""
 
 
-def template_of(line: str, wanted: str | None = None) -> Template | None:
+def template_of(line: str, wanted: str | None = None, prefix: Prefix = _NO_PREFIX) -> Template | None:
     """`wanted` is a metric to keep even if its name means nothing."""
-    offset = max(0, len(line) - MAX_PARSED_CHARS)
-    line = line[offset:]
+    offset = max(prefix.end, len(line) - MAX_PARSED_CHARS)
+    line, logger = line[offset:], line[prefix.logger : prefix.end]
     lower = line.lower()
     if not (_WORTH_PARSING.search(lower) or (wanted and wanted.lower() in lower)) or NOISE.search(line):
         return None
     metrics, counts = _fields(line, wanted)
+    lacking = [field for field in metrics if field.name == NO_LOSS]
+    metrics = [field for field in metrics if field.name != NO_LOSS]
     if not metrics and len(line) > MAX_HEADING_CHARS:
         return None
     bar = BAR.search(line) if " [" in line else None
-    if bar and not metrics:
-        return None
-    if bar and metrics[0].start > bar.end():
-        # A bar on standard error, with a line of standard output glued to it.
-        return template_of(" " * (offset + bar.end()) + line[bar.end() :], wanted)
     counts.add_unnamed(bar)
     steps = sorted(counts.steps, key=lambda count: count.doubt)
-    lead = line[: _lead_end(metrics, line)]
+    lead = logger + line[: _lead_end(metrics, line)]
     before = _lone_words(lead)
+    # A logger's name may tell the phase. Its other words are the same on every line.
+    own = _lone_words(lead[len(logger) :]) if logger else before
+    said = (*(word for word in _lone_words(logger) if word in VALIDATION or word in TRAINING), *own)
     kind = Statement(
         phase=_phase(before, lower, metrics),
         hints_at_validation=bool(metrics and _HINTED.search(lead[-MAX_HINT_CHARS:].lower())),
-        sums_up=not SUMMING_UP.isdisjoint(before),
+        sums_up=not SUMMING_UP.isdisjoint(own),
         step_name=steps[0].name if steps else "",
         has_epoch=counts.epoch is not None,
         bar="keras" if metrics and _KERAS_BAR.search(line) else "tqdm" if bar else "",
-        heading="" if metrics else " ".join(before[:8]) or "-",
+        heading="" if metrics else _bar_heading(line[: bar.start()]) if bar else " ".join(said[:8]) or "-",
     )
-    time = _TIME.search(line) if metrics else None
-    spans = {EPOCH: counts.epoch, TIME: time.span() if time else None}
+    spans = {EPOCH: counts.epoch, EPOCHS: counts.epochs, ELAPSED: bar.span("elapsed") if bar else None}
     for step, total, count in zip(STEPS, TOTALS, steps, strict=False):
         spans |= {step: count.span, total: count.total}
-    fields = [*metrics, *(Field(name, "", *span) for name, span in spans.items() if span)]
-    section = "" if metrics else _section(before)
+    counters = (Field(name, "", *span) for name, span in spans.items() if span and span[0] >= 0)
+    fields = [*metrics, *lacking, *counters]
+    section = "" if metrics or bar else _section(said)
     if not (fields or section):
         return None
     shifted = (Field(name, sign, start + offset, end + offset) for name, sign, start, end in fields)
     return Template(kind, tuple(shifted), section)
+
+
+def _bar_heading(caption: str) -> str:
+    return PLAIN_BAR if TRAINING.issuperset(_lone_words(caption)) else CAPTIONED_BAR
 
 
 def _fields(line: str, wanted: str | None) -> tuple[list[Field], Counts]:
@@ -126,6 +137,12 @@ def _fields(line: str, wanted: str | None) -> tuple[list[Field], Counts]:
     for pair in pairs_of(line):
         name = _metric_named(pair.key, wanted)
         is_whole = line[pair.start : pair.end].isdigit()
+        if line.startswith(NO_VALUE, pair.start):
+            if role_of(name) == "loss":
+                metrics.setdefault(NO_LOSS, Field(NO_LOSS, name, pair.start, pair.end))
+            continue
+        if name and is_whole and (_PROGRESS.match(line, pair.end) or _CAPTION.match(name)):
+            continue  # "Calculating loss...: 12%|"
         if waiting and _AFTER_A_COUNTER.fullmatch(pair.gap):
             name, waiting = waiting, ""
         elif name and is_whole and name != wanted and (subject := _subject(pair.key)):

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from losscheck._readers.console.escapes import without_escapes
 from losscheck._readers.notebook.html_tables import ProgressTable, progress_table
+from losscheck._readers.wrappers.escapes import without_escapes
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _WIDGET_STATE = "application/vnd.jupyter.widget-state+json"

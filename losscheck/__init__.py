@@ -10,10 +10,29 @@ if TYPE_CHECKING:
     from losscheck._api import analyze, load, plot, scan, show
     from losscheck._core.model import Run
     from losscheck._core.results import Event, Report, Scan
+    from losscheck._monitor import Monitor
 
-__all__ = ["Event", "LosscheckError", "Report", "Run", "Scan", "analyze", "load", "plot", "scan", "show"]
+__all__ = [
+    "Event",
+    "LosscheckError",
+    "Monitor",
+    "Report",
+    "Run",
+    "Scan",
+    "analyze",
+    "load",
+    "plot",
+    "scan",
+    "show",
+]
 
-_HOMES = {"Run": "_core.model", "Event": "_core.results", "Report": "_core.results", "Scan": "_core.results"}
+_HOMES = {
+    "Run": "_core.model",
+    "Event": "_core.results",
+    "Report": "_core.results",
+    "Scan": "_core.results",
+    "Monitor": "_monitor",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from losscheck._core.results import Event, Summary
+from losscheck._core.results import Event, Report, Summary
 from losscheck._core.summary import summarize
 from losscheck._core.words import count, named_step, number, step, unit
 from losscheck._live.tracker import Change, Tracker
@@ -31,6 +31,15 @@ def print_update(update: Update, with_name: bool) -> None:
             for line in _remedy(change.event):
                 _say(screen, "", line)
     screen.show()
+
+
+def event_lines(changes: list[Change], report: Report) -> Iterator[tuple[str, str]]:
+    summary = summarize(report) if changes else None
+    for change in changes:
+        assert summary
+        yield change.state, _sentence(change, summary)
+        if change.state == "failed":
+            yield from (("", line) for line in _remedy(change.event))
 
 
 def print_closing(trackers: Iterable[Tracker]) -> None:

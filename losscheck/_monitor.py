@@ -1,0 +1,109 @@
+"""Judges a run from inside its training loop."""
+
+from __future__ import annotations
+
+import logging
+import os
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, SupportsFloat
+
+from losscheck._analysis import analyze
+from losscheck._config import changed
+from losscheck._core.model import Checkpoint, Facts
+from losscheck._core.results import Report, Verdict
+from losscheck._core.settings import Settings
+from losscheck._live.schedule import Schedule
+from losscheck._live.tracker import Tracker
+from losscheck._reports.terminal.watch import event_lines
+from losscheck._runs.growing import GrowingLog, step_of
+from losscheck._storage.sources import is_url
+
+LOGGER = logging.getLogger("losscheck")
+RECORDS_WITHOUT_LOSS = 100
+"""Settings and a first evaluation may come before the first loss, but not this many records."""
+
+_logged_faults: set[tuple[type, str, int | None]] = set()
+
+
+@contextmanager
+def faults_logged() -> Iterator[None]:
+    """Logs an exception once and goes on, as no fault of a monitor is worth a training."""
+    try:
+        yield
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        if (fault := (type(error), frame.filename, frame.lineno)) not in _logged_faults:
+            _logged_faults.add(fault)
+            LOGGER.warning("losscheck: a check failed, and the training goes on without it", exc_info=True)
+
+
+class Monitor:
+    """Takes one record at a time, and judges the run with the patience of `losscheck watch`.
+
+    It warns of each event through the logger "losscheck", and never raises once it is made. `metric` names
+    the loss where the records leave that in doubt. `settings` takes the keys of --set.
+    """
+
+    def __init__(self, *, metric: str | None = None, settings: Mapping[str, Any] | None = None) -> None:
+        self._settings = changed(Settings(), settings or {}, "settings")
+        self._log = GrowingLog("training", metric)
+        self._schedule = Schedule()
+        self._tracker: Tracker | None = None
+        self._checkpoints: dict[str, float] = {}
+        self._facts = Facts()
+        self._has_warned_of_no_loss = False
+
+    @property
+    def verdict(self) -> Verdict:
+        """What is beyond doubt. An event that may still go either way does not count."""
+        is_judged = self._tracker and self._tracker.report.verdict != "inconclusive"
+        return self._tracker.verdict if self._tracker and is_judged else "inconclusive"
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the run has failed or may be failing. No older checkpoint should be deleted meanwhile."""
+        is_open = self._tracker is not None and bool(self._tracker.open)
+        return is_open or self.verdict == "failed" or self._schedule.is_unusual
+
+    @property
+    def report(self) -> Report | None:
+        """The latest analysis. Like that of a finished log, it counts an open event as a failure."""
+        return self._tracker.report if self._tracker else None
+
+    def update(self, record: Mapping[str, Any] | SupportsFloat, step: float | None = None) -> Verdict:
+        """Adds a loss, or metrics such as {"step": 10, "loss": 2.3, "lr": 1e-4}, and returns the verdict."""
+        with faults_logged():
+            values = record if isinstance(record, Mapping) else {self._log.metric or "loss": record}
+            kept = self._log.add(values if step is None else {**values, "step": step})
+            if self._schedule.add(step_of(kept), self._log.loss_of(kept)):
+                self.check()
+        return self.verdict
+
+    def add_checkpoint(self, step: float, path: str | os.PathLike[str]) -> None:
+        """Lets the advice name it, for as long as it exists."""
+        with faults_logged():
+            self._checkpoints[os.fspath(path)] = float(step)
+
+    def check(self) -> Verdict:
+        """Analyzes the run now. `update` does so only as often as is cheap."""
+        with faults_logged(), self._schedule.analysis():
+            self._analyze()
+        return self.verdict
+
+    def _analyze(self) -> None:
+        run = self._log.run(self._facts)
+        if run is None:
+            if self._log.records >= RECORDS_WITHOUT_LOSS and not self._has_warned_of_no_loss:
+                self._has_warned_of_no_loss = True
+                LOGGER.warning("losscheck: no record holds a training loss; name one with metric=")
+            return
+        saved = sorted((step, path) for path, step in self._checkpoints.items())
+        kept = tuple(Checkpoint(step, path) for step, path in saved if is_url(path) or os.path.exists(path))
+        report = analyze(replace(run, checkpoints=kept), self._settings)
+        if self._tracker is None or self._tracker.report.run.loss.order[0] != run.loss.order[0]:
+            self._tracker = Tracker(report)
+        for label, text in event_lines(self._tracker.update(report), report):
+            LOGGER.warning("losscheck: %s%s", label and f"{label}: ", text)

@@ -1,0 +1,12 @@
+"""Import this first: it skips the module that does, where a framework is absent."""
+
+import os
+from importlib.util import find_spec
+
+import pytest
+
+if absent := [name for name in ("torch", "transformers", "accelerate", "lightning") if not find_spec(name)]:
+    reason = f"needs {', '.join(absent)}: pip install '.[frameworks]'"
+    if os.environ.get("LOSSCHECK_REQUIRE_FRAMEWORKS"):
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason, allow_module_level=True)

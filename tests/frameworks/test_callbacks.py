@@ -1,0 +1,145 @@
+"""The callbacks inside the real Trainer and Lightning."""
+
+import tests.frameworks.required  # noqa: F401
+
+# isort: split
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
+
+import losscheck
+from losscheck.callbacks import TransformersCallback
+from tests.frameworks.planted import (
+    SMALL,
+    Faulty,
+    Lightning,
+    Transformers,
+    divergence,
+    nan_loss,
+    nan_weights,
+    spike,
+)
+from tests.helpers import ROOT
+
+SHORT = replace(SMALL, steps=100)
+each_framework = pytest.mark.parametrize("framework", [Transformers, Lightning])
+
+
+def said(caplog):
+    return [record.getMessage() for record in caplog.records if record.name == "losscheck"]
+
+
+@each_framework
+def test_a_healthy_run_is_left_as_it_would_have_been(framework, tmp_path, caplog):
+    watched, callback = Faulty(SHORT), framework.Callback(stop=True)
+    assert framework.train(watched, tmp_path / "watched", callback, save_every=25) == 100
+    framework.train(alone := Faulty(SHORT), tmp_path / "alone", save_every=25)
+    assert torch.equal(watched.head.weight, alone.head.weight)
+    assert framework.saved(tmp_path / "watched") == framework.saved(tmp_path / "alone") == [100]
+    assert (said(caplog), callback.monitor.verdict) == ([], "healthy")
+
+
+@each_framework
+def test_by_default_it_only_warns(framework, tmp_path, caplog):
+    callback = framework.Callback()
+    assert framework.train(Faulty(SHORT, nan_weights, at=61), tmp_path, callback) == 100
+    assert callback.failed
+    assert sum("failed: NaN at step 61" in line for line in said(caplog)) == 1
+
+
+@each_framework
+@pytest.mark.parametrize(("fault", "latest"), [(nan_weights, 170), (divergence, 290)])
+def test_it_stops_with_the_last_good_checkpoint_kept(framework, fault, latest, tmp_path):
+    """Each fault begins two steps before a save, which would delete the checkpoint of step 100."""
+    callback = framework.Callback(stop=True)
+    assert 149 < framework.train(Faulty(SMALL, fault, at=149), tmp_path, callback) <= latest
+    assert framework.saved(tmp_path)[0] == 100
+    event = callback.monitor.report.events[0]
+    assert (event.start_step, event.rollback_step) == (149, 100)
+    assert os.path.exists(event.rollback_path)
+
+
+@each_framework
+def test_after_a_spike_the_run_and_its_rotation_go_on(framework, tmp_path):
+    callback = framework.Callback(stop=True)
+    assert framework.train(Faulty(replace(SMALL, steps=250), spike, at=140), tmp_path, callback) == 250
+    assert (callback.monitor.verdict, framework.saved(tmp_path)) == ("unstable", [250])
+
+
+@each_framework
+def test_a_fault_of_ours_is_logged_once_and_ends_nothing(framework, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("losscheck._monitor.analyze", lambda *_: 1 / 0)
+    monkeypatch.setattr("losscheck._monitor._logged_faults", set())
+    assert framework.train(Faulty(SHORT), tmp_path, framework.Callback(stop=True)) == 100
+    assert said(caplog) == ["losscheck: a check failed, and the training goes on without it"]
+
+
+@each_framework
+def test_a_step_has_the_mean_loss_of_its_batches(framework, tmp_path):
+    model = Faulty(replace(SMALL, steps=12), lambda model, loss: 0 * loss + model.batches)
+    framework.train(model, tmp_path, callback := framework.Callback(), accumulate=3)
+    loss = callback.monitor.report.run.loss
+    assert loss.step.tolist() == list(range(1, 13))
+    assert loss.value == pytest.approx(np.arange(2, 36, 3))
+
+
+def test_it_sees_the_nan_that_trainer_filters_from_its_log(tmp_path):
+    def now_and_then(model, loss):
+        return nan_loss(model, loss) if model.batches == 63 else loss
+
+    Transformers.train(Faulty(SHORT, now_and_then), tmp_path, callback := TransformersCallback())
+    assert "nan" not in [event.kind for event in losscheck.analyze(tmp_path).events]
+    assert [(event.kind, event.start_step) for event in callback.monitor.report.events] == [("nan", 63)]
+
+
+def llama_trainer(folder, callback, **changes):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    rows = [{"input_ids": row, "labels": row} for row in torch.randint(16, (400, 6))]
+    arguments = {"max_steps": 12, "logging_steps": 1, "use_cpu": True, "disable_tqdm": True} | changes
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=16, **sizes))
+    return Trainer(model, TrainingArguments(folder, **arguments), train_dataset=rows, callbacks=[callback])
+
+
+@pytest.mark.parametrize("changes", [{"gradient_accumulation_steps": 3}, {"label_smoothing_factor": 0.1}])
+def test_a_language_model_has_the_loss_that_trainer_logs(tmp_path, changes):
+    trainer = llama_trainer(tmp_path, callback := TransformersCallback(), **changes)
+    trainer.train()
+    logged = [row["loss"] for row in trainer.state.log_history if "loss" in row]
+    assert callback.monitor.report.run.loss.value == pytest.approx(logged, rel=1e-5)
+
+
+def test_where_trainer_computes_the_loss_the_weights_show_the_nan(tmp_path):
+    callback = TransformersCallback(stop=True)
+    trainer = llama_trainer(tmp_path, callback, max_steps=200, logging_steps=500)
+    trainer.compute_loss_func = lambda outputs, labels, **_: outputs.logits.sum() * torch.nan
+    assert trainer.train().global_step <= 30
+    assert (callback.failed, Transformers.saved(tmp_path)) == (True, [])
+
+
+def test_two_ranks_stop_together(tmp_path):
+    shared = os.environ | {
+        "WORLD_SIZE": "2",
+        "LOCAL_WORLD_SIZE": "2",
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": "0",
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    }
+    command = [sys.executable, "-m", "tests.frameworks.two_ranks", tmp_path]
+    ranks = [subprocess.Popen(command, cwd=ROOT, env=shared | {"RANK": n, "LOCAL_RANK": n}) for n in "01"]
+    try:
+        assert [rank.wait(600) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
+    assert first == second
+    for name in ("Transformers", "Lightning"):
+        assert (first[name], first[f"{name}, our fault"]) == ([40, True], [60, False])

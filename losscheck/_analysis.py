@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,27 +16,27 @@ from losscheck._guards import guard_line
 from losscheck._notes import find_notes
 from losscheck._notes.ending import ending_notes
 from losscheck._notes.schedule import schedule_notes
-from losscheck._rules import detect
-from losscheck._rules.context import Context
+from losscheck._rules import context_of, detect
 
 MIN_POINTS = 4
 """With fewer, the absence of an event says nothing."""
 
 
 def analyze(run: Run, settings: Settings) -> Report:
+    run = replace(run, kind=settings.kind) if settings.kind else run
     # NaN and overflow are the subject here, so numpy need not warn of them.
     with np.errstate(all="ignore"):
-        context = Context(run, settings.applied())
-        events = detect(context)
+        context = context_of(run, settings)
+        events = detect(context, settings)
         notes = find_notes(context, events)
         events, warnings = diagnose(run, events, settings)
         guard = guard_line(run, events)
         ending = find_ending(run)
         warnings += [*ending_notes(run, ending, events), *schedule_notes(run)]
-    return Report(run, _verdict(run, events), tuple(events), (*run.notes, *warnings, *notes), guard, ending)
+    return Report(run, verdict_of(run, events), tuple(events), (*run.notes, *warnings, *notes), guard, ending)
 
 
-def _verdict(run: Run, events: Sequence[Event]) -> Verdict:
+def verdict_of(run: Run, events: Sequence[Event]) -> Verdict:
     if events:
         return "unstable" if all(event.recovered for event in events) else "failed"
     return "healthy" if len(run.loss) >= MIN_POINTS else "inconclusive"

@@ -11,8 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from losscheck._core.errors import LosscheckError
-from losscheck._core.settings import ADVICE_FILE, SENSITIVITIES, Settings, described
+from losscheck._core.settings import ADVICE_FILE, KINDS, SENSITIVITIES, Settings
+from losscheck._core.words import listing
+from losscheck._rules import described
 
+_CHOICES: dict[str, list[str]] = {"sensitivity": [*SENSITIVITIES], "kind": [*KINDS]}
 _SWITCHES = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 
 
@@ -46,7 +49,10 @@ def changed(settings: Settings, values: Mapping[str, Any], source: str) -> Setti
             raise LosscheckError(f"{source}: {key} cannot be {value!r}; give {error}") from None
         section, _, name = key.rpartition(".")
         if section:
-            name, update = section, replace(getattr(settings, section), **{name: update})
+            name, update = (
+                "rules",
+                {**settings.rules, section: {**settings.rules.get(section, {}), name: update}},
+            )
         settings = replace(settings, **{name: update})
     return settings
 
@@ -66,9 +72,9 @@ def _checked(key: str, value: Any) -> Any:
         if text not in known:
             raise ValueError(f"one of {', '.join(sorted(known))}")
         return text
-    if key == "sensitivity":
-        if text not in SENSITIVITIES:
-            raise ValueError("low, normal or high")
+    if choices := _CHOICES.get(key):
+        if text not in choices:
+            raise ValueError(listing(choices, "or"))
         return text
     if key.endswith(".enabled"):
         if text not in _SWITCHES:

@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from losscheck._rules.curve import Curve
 
 import losscheck
 from losscheck._core.model import Floats, Run
 from losscheck._core.settings import Settings
-from losscheck._rules.curve import Curve
 
 SHAPES = {
     "One point": lambda points: np.ones(1),

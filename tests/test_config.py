@@ -2,6 +2,7 @@ import pytest
 
 from losscheck import LosscheckError
 from losscheck._config import load_settings
+from losscheck._rules.spike import SPIKE
 from tests.helpers import SAMPLES, bumped, cli, decay, judge
 
 
@@ -23,13 +24,13 @@ def test_the_nearest_file_is_used(folder, monkeypatch, name, text, encoding):
     (folder / name).write_text(text, encoding)
     (folder / "below").mkdir()
     monkeypatch.chdir(folder / "below")
-    assert load_settings().spike.rise == 0.5
+    assert SPIKE.configured(load_settings()).rise == 0.5
 
 
 def test_flags_win_over_the_file(folder):
     (folder / "mine.toml").write_text("sensitivity = 'low'\nspike.rise = 0.5\nspike.noises = 9")
     settings = load_settings("mine.toml", ["spike.rise=0.7"], "high")
-    assert (settings.spike.rise, settings.spike.noises, settings.sensitivity) == (0.7, 9, "high")
+    assert (settings.rules["spike"], settings.sensitivity) == ({"rise": 0.7, "noises": 9}, "high")
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,10 @@ from functools import cached_property
 from itertools import product
 
 from losscheck._core.errors import LosscheckError
-from losscheck._core.settings import described
 from losscheck._core.words import printable
 from losscheck._guards import GUARDS
 from losscheck._guards.guard import Guard
+from losscheck._rules import described
 
 MAX_SETTINGS = 2_000
 """Three parameters with a dozen values each. More would only fit the noise of a few runs."""

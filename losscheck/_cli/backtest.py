@@ -10,7 +10,6 @@ import click
 from losscheck._cli import options
 from losscheck._cli.fleet_options import Fleet, fleet_options
 from losscheck._cli.output import writing
-from losscheck._config import load_settings
 from losscheck._core.options import ReadOptions
 
 
@@ -62,6 +61,7 @@ def backtest(
     from losscheck._backtest.grid import parse_grid
     from losscheck._backtest.labels import read_labels
     from losscheck._backtest.trial import try_run
+    from losscheck._config import load_settings
     from losscheck._fleet import each_run
 
     grid = parse_grid(guard, assignments)

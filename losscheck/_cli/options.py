@@ -9,10 +9,9 @@ from typing import Any
 import click
 
 from losscheck._cli.output import FIGURE
-from losscheck._config import load_settings
 from losscheck._core.errors import LosscheckError
 from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE, ReadOptions
-from losscheck._core.settings import SENSITIVITIES
+from losscheck._core.settings import KINDS, SENSITIVITIES
 
 Command = Callable[..., Any]
 
@@ -86,14 +85,31 @@ def reading_options(command: Command) -> Command:
     return wrapper
 
 
-def judging_options(command: Command) -> Command:
+def settings_options(command: Command) -> Command:
     """Passes `settings: Settings` to the command."""
 
     @config_options
     @wraps(command)
     def wrapper(
-        sensitivity: str | None, config: str | None, assignments: tuple[str, ...], **rest: Any
+        sensitivity: str | None,
+        config: str | None,
+        assignments: tuple[str, ...],
+        kind: str | None = None,
+        **rest: Any,
     ) -> Any:
+        from losscheck._config import load_settings
+
+        assignments += (f"kind={kind}",) if kind else ()
         return command(settings=load_settings(config, assignments, sensitivity), **rest)
 
     return wrapper
+
+
+judging_options = bundle(
+    click.option(
+        "--kind",
+        type=click.Choice(KINDS, case_sensitive=False),
+        help="Override the guess of the kind of training.",
+    ),
+    settings_options,
+)

@@ -12,7 +12,7 @@ from losscheck._cli.gate import exit_status
 from losscheck._cli.output import CSV, HTML, writing_text
 from losscheck._core.errors import LosscheckError
 from losscheck._core.options import ReadOptions
-from losscheck._core.settings import Settings
+from losscheck._core.settings import KINDS, Settings
 
 ORDERS = ("severity", "steps-lost", "final-loss", "name")
 
@@ -25,13 +25,19 @@ ORDERS = ("severity", "steps-lost", "final-loss", "name")
 @click.option(
     "--verdict", "verdicts", multiple=True, metavar="NAME", help="Show only runs with this verdict."
 )
-@click.option("--kind", "kinds", multiple=True, metavar="NAME", help="Show only runs with such an event.")
+@click.option(
+    "--kind",
+    "kinds",
+    multiple=True,
+    metavar="NAME",
+    help="Show only runs with such an event. Or supervised, rl or gan, to override the kind of training.",
+)
 @click.option("--cause", "causes", multiple=True, metavar="NAME", help="Show only runs with this cause.")
 @click.option("--sort", type=click.Choice(ORDERS), default=ORDERS[0], help="Worst first, by this measure.")
 @options.fail_on_option
 @fleet_options
 @options.reading_options
-@options.judging_options
+@options.settings_options
 def scan(
     paths: tuple[str, ...],
     as_json: bool,
@@ -62,6 +68,9 @@ def scan(
     from losscheck import _fleet
     from losscheck._fleet.query import Query
 
+    for kind in KINDS:
+        if kind in kinds:
+            settings, kinds = replace(settings, kind=kind), tuple(name for name in kinds if name != kind)
     query = Query(verdicts, kinds, causes, sort)
     whole = _fleet.scan(paths, read_options, settings, **fleet)
     shown = replace(whole, runs=query.select(whole.runs))

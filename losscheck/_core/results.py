@@ -13,9 +13,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Verdict = Literal["inconclusive", "healthy", "unstable", "failed"]
-EventKind = Literal[
-    "spike", "divergence", "high_loss", "nan", "zero_loss", "resume_jump", "kl_spike", "scale_collapse"
-]
 VERDICTS: tuple[Verdict, ...] = ("healthy", "inconclusive", "unstable", "failed")
 """From best to worst."""
 EndingState = Literal["finished", "crashed", "interrupted", "incomplete", "unknown"]
@@ -37,7 +34,8 @@ Reason = Literal[
 class Event:
     """One incident. Indices count the points of `metric` from 0, and are inclusive."""
 
-    kind: EventKind
+    kind: str
+    """The name of the rule that found it."""
     metric: str
     segment: int
     recovered: bool

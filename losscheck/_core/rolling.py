@@ -11,6 +11,7 @@ from losscheck._core.model import Floats, Ints, Mask
 
 _WINDOWS_AT_ONCE = 1 << 20
 """In values. It bounds the copy that sorting needs."""
+_OPENING_SAMPLES = 50
 
 
 def middle(values: Floats) -> float:
@@ -39,6 +40,17 @@ def centred(values: Floats, window: int, share: float = 0.5) -> Floats:
         np.arange(len(values)), places, np.append(exact, quantile(values[-window:], share))
     )
     return between
+
+
+def trend(values: Floats, window: int) -> Floats:
+    """The centred median, in windows that narrow toward the first point so as to follow a steep fall."""
+    result, half = centred(values, window), min(window, len(values)) // 2
+    hop = max(1, half // _OPENING_SAMPLES)
+    places = np.arange(0, half, hop)
+    opening = np.where(np.arange(2 * half) <= 2 * places[:, None], values[: 2 * half], np.inf)
+    opening.sort(axis=1)
+    result[:half] = np.repeat(opening[np.arange(len(places)), places], hop)[:half]
+    return result
 
 
 def trailing(values: Floats, window: int) -> Floats:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import get_args
 
 from losscheck._core.errors import LosscheckError
-from losscheck._core.results import VERDICTS, EventKind, Summary
+from losscheck._core.results import VERDICTS, Summary
 from losscheck._core.words import printable
 from losscheck._diagnose.causes import CAUSES
+from losscheck._rules import RULES
 from losscheck._runs.layout import natural
 
 
@@ -49,7 +49,7 @@ class Query:
     def __post_init__(self) -> None:
         """A misspelt name would hide every run, which looks like good news."""
         _check("--verdict", self.verdicts, VERDICTS)
-        _check("--kind", self.kinds, get_args(EventKind))
+        _check("--kind", self.kinds, [rule.name for rule in RULES])
         _check("--cause", self.causes, [*(cause.name for cause in CAUSES), "unknown"])
 
     def select(self, runs: Iterable[Summary]) -> tuple[Summary, ...]:

@@ -12,7 +12,7 @@ from losscheck._core.results import Event
 from losscheck._core.rolling import middle
 from losscheck._core.words import count, number
 from losscheck._rules.context import Context
-from losscheck._rules.planned import epoch_starts, is_detector
+from losscheck._signal.planned import epoch_starts, is_detector
 
 STAIR_DROP = 0.1
 STAIRS_TRIED = 10
@@ -25,7 +25,7 @@ ZERO_SHARE = 0.1
 
 
 def _warm_up_climb(context: Context, events: Sequence[Event]) -> Note | None:
-    if context.curve is None or context.curve.index[0] == context.sound[0] or not is_detector(context.run):
+    if context.curve is None or context.curve.index[0] == context.usable[0] or not is_detector(context.run):
         return None
     message = (
         f"The loss climbs until {context.at(context.run.loss.step[context.curve.index[0]])}. A detector's "

@@ -12,7 +12,7 @@ from losscheck._core.results import Event
 from losscheck._core.rolling import centred, final_stretch, middle
 from losscheck._core.words import count, number
 from losscheck._rules.context import Context
-from losscheck._rules.rewards import reward_fall
+from losscheck._signal.rewards import reward_fall
 
 LASTING_POINTS = 10
 """fp16 skips a few steps in a row, and a rounded loss repeats a few times."""
@@ -74,21 +74,6 @@ def _no_signal(context: Context) -> Note | None:
     return Note("no_progress", message, "warning")
 
 
-def _frozen(context: Context) -> Note | None:
-    loss = context.run.loss
-    points = final_stretch(loss.value == loss.value[-1])
-    if context.curve is None or loss.value[-1] == 0 or points < max(LASTING_POINTS, FROZEN_SHARE * len(loss)):
-        return None
-    before = loss.value[max(0, len(loss) - points - LASTING_POINTS) : len(loss) - points]
-    if len(np.unique(before)) < LASTING_POINTS - 1:  # it was already down to its rounding
-        return None
-    message = (
-        f"The loss is exactly {number(loss.value[-1], 6)} from {context.at(loss.step[-points])} on. "
-        "Check that the model still gets new batches, and that its output is not constant."
-    )
-    return Note("loss_frozen", message, "warning")
-
-
 def _collapsed(context: Context) -> Note | None:
     if (curve := context.curve) is None or len(curve) < 2 * LASTING_POINTS:
         return None
@@ -144,7 +129,7 @@ def _reward_fell(context: Context) -> Note | None:
 def find_stalls(context: Context, events: Sequence[Event]) -> list[Note]:
     """A failed run needs none of these, though a crash is always worth quoting."""
     failed = any(not event.recovered for event in events)
-    checks = (_crashed, _loss_stops, _norm_is_nan, _no_signal, _frozen, _collapsed, _drifts_up, _reward_fell)
+    checks = (_crashed, _loss_stops, _norm_is_nan, _no_signal, _collapsed, _drifts_up, _reward_fell)
     if failed:
         return [] if any(event.message for event in events) else list(filter(None, [_crashed(context)]))
     return [note for check in checks if (note := check(context))]

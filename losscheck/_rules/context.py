@@ -2,96 +2,119 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from losscheck._core.model import Ints, Note, Run, is_resumed_after
+from losscheck._core.model import Ints, Note, Run, Series
 from losscheck._core.rolling import middle
-from losscheck._core.settings import Settings
 from losscheck._core.words import named_step
-from losscheck._rules.blow_ups import find_blow_ups
-from losscheck._rules.curve import Curve
-from losscheck._rules.planned import end_of_warm_up_climb, has_partial_first_point, set_aside_planned
-from losscheck._rules.resumes import with_resume_jumps
-from losscheck._rules.rises import Rise, find_rises
-from losscheck._rules.rule import Finding
-from losscheck._rules.shifts import with_shifts
+from losscheck._signal.blow_ups import find_blow_ups
+from losscheck._signal.curve import Curve
+from losscheck._signal.planned import judged_part, points_at, rate_rises, without_planned
+from losscheck._signal.rises import Bars, Rise
+from losscheck._signal.search import find_rises
+from losscheck._signal.shifts import MAX_MOMENTS, shift_at
+from losscheck._signal.zeros import usable_points
 
-LASTING_POINTS = 3
-"""A log that ends sooner than this after a jump does not show that the loss stays up."""
 BASELINE_POINTS = 9
+RESUME_POINTS = 4
+"""Lost state shows by the second update. A rise that starts later than this is not the resume's."""
+MAX_RESUMES = 2000
+"""Far more steps back than any job is resumed: these are ranks that write out of turn."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An event before it is merged with others, measured and explained. Indices count `series`."""
+
+    series: Series
+    start: int
+    end: int
+    recovered: bool
+    baseline: float | None = None
+    message: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Context:
     run: Run
-    settings: Settings
+    bars: Bars
 
     @cached_property
-    def sound(self) -> Ints:
-        """The loss points that are finite and not exactly zero. The others have rules of their own."""
-        values = self.run.loss.value
-        return np.flatnonzero(np.isfinite(values) & (values != 0))
+    def usable(self) -> Ints:
+        """The points of the loss that hold a real value. The others have rules of their own."""
+        return usable_points(self.run.loss.value)
 
     @cached_property
     def curve(self) -> Curve | None:
         """None where the loss is not expected to fall."""
-        if self.run.kind not in ("supervised", "dpo") or len(self.sound) < 2:
+        if self.run.kind not in ("supervised", "dpo") or len(self.usable) < 2:
             return None
-        whole = Curve.of(self.run.loss.value, self.sound, self.settings.spike.floor)
-        if has_partial_first_point(self.run, whole):
-            return Curve.of(self.run.loss.value, self.sound[1:], self.settings.spike.floor)
-        first = end_of_warm_up_climb(self.run, whole, self.settings)
-        return Curve(whole.index[first:], whole.height[first:], whole.offset) if first else whole
+        return judged_part(self.run, Curve.of(self.run.loss.value, self.usable, self.bars.floor), self.bars)
 
-    @property
+    @cached_property
+    def resumes(self) -> list[int]:
+        """The curve's first point after each resume."""
+        if self.curve is None or not 0 < len(self.run.resumes) <= MAX_RESUMES:
+            return []
+        points = np.unique(points_at(self.run, self.curve, self.run.resumes)).tolist()
+        return [point for point in points if 0 < point < len(self.curve)]
+
+    @cached_property
+    def curve_rises(self) -> list[Rise]:
+        """All that the curve shows, in order, whatever explains them."""
+        if (curve := self.curve) is None:
+            return []
+        rises, (_, leaps) = find_rises(curve, self.bars), rate_rises(self.run, curve)
+        for at in leaps.tolist() if len(leaps) <= MAX_MOMENTS else ():
+            shift = shift_at(curve, at, self.bars)
+            if shift and not any(rise.start <= shift.end and shift.start <= rise.end for rise in rises):
+                rises.insert(bisect_left(rises, at, key=lambda rise: rise.start), shift)
+        return rises
+
+    @cached_property
     def rises(self) -> list[Finding]:
-        """Each is a spike, a divergence or a resume jump."""
-        return self._judged[0]
+        """Those that neither the plan nor a resume explains. Each is a spike or a divergence."""
+        if self.curve is not None:
+            return [self.finding(self.curve, rise) for rise in self._unplanned[0]]
+        loss = self.run.loss
+        index = np.flatnonzero(np.isfinite(loss.value))
+        if len(index) < 2:
+            return []
+        ends_in_nan = index[-1] < len(loss) - 1
+        found = find_blow_ups(loss.value[index], self.bars.blow_up, "kl" in self.run.roles, ends_in_nan)
+        spans = ((int(index[one.start]), int(index[one.end]), one.recovered) for one in found)
+        return [Finding(loss, start, end, back, self.level_before(start)) for start, end, back in spans]
 
     @property
     def reassurances(self) -> list[Note]:
         """On rises that the training plan explains."""
-        return self._judged[1]
+        return self._unplanned[1]
 
-    def at(self, value: float) -> str:
-        return named_step(self.run.step_kind, value)
+    def finding(self, curve: Curve, rise: Rise) -> Finding:
+        start, end = int(curve.index[rise.start]), int(curve.index[rise.end])
+        return Finding(self.run.loss, start, end, rise.recovered, curve.loss_at(rise.base))
+
+    def at(self, step: float) -> str:
+        return named_step(self.run.step_kind, step)
 
     def level_before(self, index: int) -> float | None:
-        end = int(np.searchsorted(self.sound, index))
-        return middle(self.run.loss.value[self.sound[max(0, end - BASELINE_POINTS) : end]]) if end else None
+        end = int(np.searchsorted(self.usable, index))
+        return middle(self.run.loss.value[self.usable[max(0, end - BASELINE_POINTS) : end]]) if end else None
 
     @cached_property
-    def _judged(self) -> tuple[list[Finding], list[Note]]:
-        if (curve := self.curve) is None:
-            return find_blow_ups(self.run, self.settings), []
-        rises = with_resume_jumps(self.run, curve, find_rises(curve, self.settings), self.settings)
-        rises = with_shifts(self.run, curve, rises, self.settings)
-        rises, notes = set_aside_planned(self.run, curve, rises, self.settings)
-        findings = (self._finding(curve, rise) for rise in rises)
-        return [found for found in findings if not self._is_last_batch(found)], notes
+    def _unplanned(self) -> tuple[list[Rise], list[Note]]:
+        if self.curve is None:
+            return [], []
+        rises = [rise for rise in self.curve_rises if not (self.resumes and self._opens_segment(rise))]
+        return without_planned(self.run, self.curve, rises, self.bars)
 
-    def _is_last_batch(self, found: Finding) -> bool:
-        """A log's last point is often one small batch, and nothing after it shows whether it mattered."""
-        if found.kind != "spike" or found.recovered or not found.baseline:
+    def _opens_segment(self, rise: Rise) -> bool:
+        at = bisect_right(self.resumes, rise.start) - 1
+        if at < 0 or rise.start - self.resumes[at] >= RESUME_POINTS:
             return False
-        rise = found.series.value[found.start :].max() - found.baseline
-        return bool(rise < self.settings.spike.slow_rise * abs(found.baseline))
-
-    def _finding(self, curve: Curve, rise: Rise) -> Finding:
-        loss = self.run.loss
-        start, end = int(curve.index[rise.start]), int(curve.index[rise.end])
-        baseline = curve.loss_at(rise.base)
-        if rise.at_resume:
-            return Finding("resume_jump", loss, start, end, rise.recovered, baseline)
-        # The loss did not come back by itself if a resume or a NaN is what ended the rise.
-        ends_log = end == len(loss) - 1
-        cut_off = not ends_log and (
-            is_resumed_after(self.run, loss, end) or not np.isfinite(loss.value[end + 1])
-        )
-        lasting = end - start + 1 >= LASTING_POINTS
-        died = any(mark.kind == "fatal" for mark in self.run.marks) if ends_log else True
-        diverged = (cut_off and lasting) if rise.recovered else (lasting or died)
-        return Finding("divergence" if diverged else "spike", loss, start, end, rise.recovered, baseline)
+        first = bisect_left(self.curve_rises, self.resumes[at], key=lambda other: other.start)
+        return self.curve_rises[first] is rise

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from math import isfinite, log10
+from typing import Any
 
 import numpy as np
 
 from losscheck._core.model import Floats, Run
 from losscheck._core.results import Event
 from losscheck._core.rolling import median_stride
-from losscheck._rules.rule import Finding
+from losscheck._rules.context import Finding
+from losscheck._rules.incidents import Found
+from losscheck._rules.rule import Rule
 
 SEVERE_DECADES = 2
 """A hundredfold rise is as bad as a rise gets."""
@@ -17,9 +20,11 @@ _SIZE_OF_OTHERS = 0.5
 """For events that have no ratio, such as NaN."""
 
 
-def measure(run: Run, findings: list[Finding]) -> list[Event]:
-    spent = {name: _steps_spent(run.series[name].step) for name in {found.series.name for found in findings}}
-    return [_event(run, found, spent[found.series.name]) for found in findings]
+def measure(run: Run, findings: list[Found]) -> list[Event]:
+    spent = {
+        name: _steps_spent(run.series[name].step) for name in {found.series.name for _, found in findings}
+    }
+    return [_event(run, rule, found, spent[found.series.name]) for rule, found in findings]
 
 
 def _steps_spent(steps: Floats) -> Floats:
@@ -28,19 +33,19 @@ def _steps_spent(steps: Floats) -> Floats:
     return np.cumsum(np.concatenate([[0, stride], np.where(gaps < 0, stride, gaps)]))
 
 
-def _event(run: Run, found: Finding, spent: Floats) -> Event:
+def _event(run: Run, rule: Rule[Any], found: Finding, spent: Floats) -> Event:
     series, start, end = found.series, found.start, found.end
-    peak = start + _peak_of(found, series.value[start : end + 1])
+    peak = start + _peak_of(rule, found, series.value[start : end + 1])
     lost = float(spent[end + 1 if found.recovered else -1] - spent[start])
     if found.recovered and start > 0 and end + 1 < len(series) and series.step[end + 1] < series.step[end]:
         # The rollback also threw away the sound steps since the checkpoint.
         lost += max(0.0, float(series.step[start] - series.step[end + 1])) * (not run.facts.restarts_count)
     share = min(lost / float(spent[-1]), 1.0)
     height, size = float(series.value[peak]), _SIZE_OF_OTHERS
-    if found.baseline and isfinite(height) and found.kind not in ("nan", "zero_loss", "scale_collapse"):
+    if found.baseline and isfinite(height) and _has_peak(rule):
         size = min(log10(1 + abs(height - found.baseline) / abs(found.baseline)) / SEVERE_DECADES, 1)
     return Event(
-        kind=found.kind,
+        kind=rule.name,
         metric=series.name,
         segment=int(run.segments(series.order[start : start + 1])[0]),
         recovered=bool(found.recovered),
@@ -59,12 +64,16 @@ def _event(run: Run, found: Finding, spent: Floats) -> Event:
     )
 
 
-def _peak_of(found: Finding, values: Floats) -> int:
-    if found.kind in ("nan", "zero_loss", "scale_collapse"):
+def _has_peak(rule: Rule[Any]) -> bool:
+    return not rule.is_flat and rule.shape not in ("overflow", "end")
+
+
+def _peak_of(rule: Rule[Any], found: Finding, values: Floats) -> int:
+    if not _has_peak(rule):
         return 0
     distance = (
         np.abs(values - (found.baseline or 0))
-        if found.kind == "kl_spike" or values[0] < (found.baseline or 0)
+        if rule.shape in ("kl", "fall") or values[0] < (found.baseline or 0)
         else values
     )
     return int(np.where(np.isfinite(distance), distance, -np.inf).argmax())

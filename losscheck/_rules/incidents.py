@@ -3,77 +3,74 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import cast, get_args
+from typing import Any
 
 import numpy as np
 
-from losscheck._core.model import Mark
-from losscheck._core.results import EventKind
-from losscheck._rules.context import Context
-from losscheck._rules.rule import Finding
+from losscheck._core.model import Mark, Series
+from losscheck._rules.context import Context, Finding
+from losscheck._rules.rule import Rule, Shape
 
-_RISES = {"spike", "divergence", "resume_jump"}
-_DEAD = {"nan", "zero_loss"}
-_ABSORBS: dict[str, set[str]] = {
-    "kl_spike": {"kl_spike", "spike", "divergence"},
-    "nan": {"zero_loss", "scale_collapse"},
-    "zero_loss": _DEAD | {"scale_collapse"},
-    "high_loss": _RISES,
-    **{kind: {"high_loss"} for kind in _RISES},
-}
-"""The kinds that are only a further sign of an incident which is already under way."""
-_FIRST = ("kl_spike", "nan", "zero_loss")
-"""Of findings that begin at one point, these name the incident."""
+Found = tuple[Rule[Any], Finding]
+_NAMES_INCIDENT: tuple[Shape, ...] = ("kl", "dead")
+"""Of findings that begin at one point, these come first, so that they absorb the others."""
+_LISTED_LAST: tuple[Shape, ...] = ("dead", "end")
+_DESCRIBED_ALIKE: tuple[tuple[Shape, ...], ...] = (("rise", "high"), ("dead", "overflow"))
+"""A fatal message of one shape may describe an event of the other."""
 
 
-def merge(context: Context, findings: list[Finding]) -> list[Finding]:
+def merge(context: Context, findings: list[Found], rules: Mapping[str, Rule[Any]]) -> list[Found]:
+    """In the order in which they happened. `rules` are those that a fatal message may name."""
     loss = context.run.loss
-
-    def span(found: Finding) -> tuple[int, int]:
-        """In points of the loss."""
-        if found.series is loss:
-            return found.start, found.end
-        start, end = (_point_at(context, found, index) for index in (found.start, found.end))
-        return start, end
-
-    merged: list[Finding] = []
-    latest: dict[str, int] = {}
-    for found in sorted(findings, key=lambda found: (span(found)[0], found.kind not in _FIRST)):
-        start, end = span(found)
-        hosts = (at for kind, at in latest.items() if found.kind in _ABSORBS.get(kind, ()))
-        at = next((at for at in hosts if start <= span(merged[at])[1] + 1), None)
-        if at is None:
-            latest[found.kind] = len(merged)
-            merged.append(found)
-        elif end > span(host := merged[at])[1] and host.series is found.series:
-            merged[at] = replace(host, end=found.end, recovered=found.recovered)
+    merged: list[Found] = []
+    hosts: dict[Shape, int] = {}
+    """For each shape, the event that would absorb it and that ends last."""
+    for rule, found in sorted(
+        findings, key=lambda one: (_span(loss, one[1])[0], one[0].shape not in _NAMES_INCIDENT)
+    ):
+        (start, end), at = _span(loss, found), hosts.get(rule.shape)
+        if at is None or start > _span(loss, merged[at][1])[1] + 1:
+            for shape in rule.absorbs:
+                if shape not in hosts or end >= _span(loss, merged[hosts[shape]][1])[1]:
+                    hosts[shape] = len(merged)
+            merged.append((rule, found))
+            continue
+        host_rule, host = merged[at]
+        if end > _span(loss, host)[1] and host.series is found.series:
+            merged[at] = host_rule, replace(host, end=found.end, recovered=found.recovered)
         elif not found.recovered:
-            merged[at] = replace(merged[at], recovered=False)
+            merged[at] = host_rule, replace(host, recovered=False)
     for mark in context.run.marks:
-        if mark.kind == "fatal" and mark.code in get_args(EventKind):
-            _add_fatal(context, merged, mark)
-    return sorted(merged, key=lambda found: (span(found)[0], found.kind in _DEAD))
+        if mark.kind == "fatal" and mark.code in rules:
+            _add_fatal(context, merged, mark, rules)
+    return sorted(merged, key=lambda one: (_span(loss, one[1])[0], one[0].shape in _LISTED_LAST))
 
 
-def _point_at(context: Context, found: Finding, index: int) -> int:
-    loss = context.run.loss
-    after = min(int(np.searchsorted(loss.order, found.series.order[index])), len(loss) - 1)
-    return after if after == 0 or loss.step[after] <= found.series.step[index] else after - 1
+def _span(loss: Series, found: Finding) -> tuple[int, int]:
+    """In points of the loss."""
+    if found.series is loss:
+        return found.start, found.end
+    return _point_at(loss, found.series, found.start), _point_at(loss, found.series, found.end)
 
 
-def _add_fatal(context: Context, findings: list[Finding], mark: Mark) -> None:
+def _point_at(loss: Series, series: Series, index: int) -> int:
+    after = min(int(np.searchsorted(loss.order, series.order[index])), len(loss) - 1)
+    return after if after == 0 or loss.step[after] <= series.step[index] else after - 1
+
+
+def _add_fatal(context: Context, merged: list[Found], mark: Mark, rules: Mapping[str, Rule[Any]]) -> None:
     """The message joins the event that it describes, or becomes it. It is recovered if training went on."""
-    loss, kind = context.run.loss, cast(EventKind, mark.code)
-    if not getattr(context.settings, kind).enabled:
-        return
+    loss, said = context.run.loss, rules[mark.code]
     index = max(0, bisect_right(loss.order, mark.order) - 1)
     recovered = index < len(loss) - 1
-    alike = _RISES | {"high_loss"} if kind in ("divergence", "high_loss") else _DEAD | {"scale_collapse"}
-    for at, found in enumerate(findings):
-        if found.kind in alike and found.series is loss and found.start <= index <= found.end:
-            named = "divergence" if found.kind == "spike" else found.kind
-            ended = found.recovered and recovered
-            findings[at] = replace(found, kind=named, recovered=ended, message=found.message or mark.text)
+    alike = next((shapes for shapes in _DESCRIBED_ALIKE if said.shape in shapes), (said.shape,))
+    for at, (rule, found) in enumerate(merged):
+        if rule.shape in alike and found.series is loss and found.start <= index <= found.end:
+            ended = replace(
+                found, recovered=found.recovered and recovered, message=found.message or mark.text
+            )
+            merged[at] = rules.get("divergence", rule) if rule.name == "spike" else rule, ended
             return
-    findings.append(Finding(kind, loss, index, index, recovered, context.level_before(index), mark.text))
+    merged.append((said, Finding(loss, index, index, recovered, context.level_before(index), mark.text)))

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from losscheck._core.model import Run
-from losscheck._core.rolling import stretches
-from losscheck._rules.context import Context
-from losscheck._rules.rule import Finding, Rule
+from losscheck._core.rolling import final_stretch, stretches
+from losscheck._core.settings import RuleSettings
+from losscheck._rules.context import Context, Finding
+from losscheck._rules.rule import Rule
 
 GAP_POINTS = 5
 GAP_PER_NAN = 3
@@ -18,7 +19,7 @@ VANISHED_POINTS = 3
 """A skipped fp16 step also prints no loss, but seldom this many in a row."""
 
 
-def _find(context: Context) -> Iterator[Finding]:
+def _find(context: Context, bars: RuleSettings) -> Iterator[Finding]:
     run, loss = context.run, context.run.loss
     last = len(loss) - 1
     bursts: list[list[int]] = []  # start, end, count, longest lull
@@ -34,9 +35,9 @@ def _find(context: Context) -> Iterator[Finding]:
     for start, end, count, longest in bursts:
         # A few finite points at the end prove nothing if the NaNs have paused that long before.
         recovered = last - end > (longest if count > 2 else 0)
-        yield Finding("nan", loss, start, end if recovered else last, recovered, context.level_before(start))
-    if np.isfinite(loss.value[last]) and _has_vanished(run):
-        yield Finding("nan", loss, last, last, False, context.level_before(last))
+        yield Finding(loss, start, end if recovered else last, recovered, context.level_before(start))
+    if np.isfinite(loss.value[last]) and (_has_vanished(run) or _has_nan_weights(run)):
+        yield Finding(loss, last, last, False, context.level_before(last))
 
 
 def _has_vanished(run: Run) -> bool:
@@ -48,15 +49,31 @@ def _has_vanished(run: Run) -> bool:
     return is_norm_nan or skips >= LONGEST_GAP
 
 
+def _has_nan_weights(run: Run) -> bool:
+    """A NaN norm alone is a skipped step. Where the validation after it is NaN too, the weights are."""
+    norm, held_out = run.get("grad_norm"), run.get("val_loss")
+    if norm is None or held_out is None or np.isfinite(norm.value[-1]) or np.isfinite(held_out.value[-1]):
+        return False
+    first_nan = len(norm) - final_stretch(~np.isfinite(norm.value))
+    return bool(held_out.step[-1] >= norm.step[first_nan])
+
+
 NAN = Rule(
     "nan",
+    "dead",
+    _find,
+    RuleSettings(),
     detects=(
         "The loss is NaN or infinite. NaNs close together are one event, which is recovered if finite values "
         'follow. A fatal message such as "Model diverged with loss = NaN" counts too, and so does a loss '
-        "that is no longer printed while the gradient norm is NaN. Both point at the last logged loss."
+        "that is no longer printed while the gradient norm is NaN, and a log that ends on a NaN "
+        "gradient norm and a NaN validation loss. These three point at the last logged loss."
     ),
     false_alarms=(
         "A NaN that is only the mean of an empty batch. An isolated one makes the run unstable, not failed."
     ),
-    find=_find,
+    label="NaN",
+    happened="the loss became NaN {at}",
+    from_the_start="the loss was NaN from the start",
+    absorbs=("dead", "overflow"),
 )

@@ -1,13 +1,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from losscheck._core.model import Floats
 from losscheck._core.rolling import first_where, stretches
-from losscheck._rules.context import Context
-from losscheck._rules.rule import Finding, Rule
+from losscheck._core.settings import RuleSettings, bar, setting
+from losscheck._rules.context import Context, Finding
+from losscheck._rules.rule import Rule
 
 RECOVERED_RATIO = 16
 """Four doublings in a row show that the overflows have stopped."""
@@ -25,8 +27,14 @@ def slide_start(scale: Floats, bottom: int) -> int:
     return bottom - int((backward >= top / 2).argmax())
 
 
-def _find(context: Context) -> Iterator[Finding]:
-    loss, scale, bars = context.run.loss, context.run.get("loss_scale"), context.settings.scale_collapse
+@dataclass(frozen=True)
+class ScaleCollapseSettings(RuleSettings):
+    floor: float = setting(1.0, "At this scale, scaling protects no gradient.")
+    fall: float = bar(1000.0, "The scale must fall this many times. A long healthy run dips by hundreds.")
+
+
+def _find(context: Context, bars: ScaleCollapseSettings) -> Iterator[Finding]:
+    loss, scale = context.run.loss, context.run.get("loss_scale")
     if scale is None:
         return
     values, done = np.nan_to_num(scale.value), -1
@@ -45,16 +53,23 @@ def _find(context: Context) -> Iterator[Finding]:
         if start < STUCK_POINTS and top <= 1 and (back is not None or len(loss) - start < STUCK_POINTS):
             continue
         end = len(loss) - 1 if back is None else end
-        yield Finding("scale_collapse", loss, start, end, back is not None, context.level_before(start))
+        yield Finding(loss, start, end, back is not None, context.level_before(start))
 
 
 SCALE_COLLAPSE = Rule(
     "scale_collapse",
+    "overflow",
+    _find,
+    ScaleCollapseSettings(),
     detects=(
         "The fp16 loss scale falls `fall` times or more, down to `floor`, or the trainer stops because the "
         "scale is at its minimum. The loss may look normal, since overflowed steps are skipped. The event "
         "begins where the slide does, and its indices count the loss's points."
     ),
     false_alarms="A model whose gradients are so large that it trains well at a scale below 1.",
-    find=_find,
+    label="loss scale collapse",
+    happened="the loss scale collapsed {at}",
+    account="The loss need not show it, as a step that overflows is skipped.",
+    charts="loss_scale",
+    absorbs=("stuck",),
 )

@@ -1,20 +1,61 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from losscheck._core.settings import RuleSettings, bar, setting
+from losscheck._rules.context import Context, Finding
+from losscheck._rules.divergence import diverges
 from losscheck._rules.rule import Rule
+
+
+@dataclass(frozen=True)
+class SpikeSettings(RuleSettings):
+    noises: float = bar(6.0, "A median of 3 or 9 points must be this many noises above the level.")
+    lone_noises: float = bar(14.0, "One point must be this many, unless there is a gap below it.")
+    gap: float = bar(1.0, "A gap: a peak this share higher above the level than the next highest.")
+    gap_noises: float = bar(8.0, "A point above a gap must be this many noises. Lower gaps are chance.")
+    rise: float = bar(0.14, "The least rise, as a share of the level. Data order moves a loss by 10%.")
+    lone_rise: float = bar(0.3, "The least rise of one point. A hard batch adds up to a quarter.")
+    slow_rise: float = bar(1.0, "The least rise of a slow or start-up hump. Warm-up adds up to half.")
+    floor: float = bar(0.02, "Below this share of the starting loss, ratios are noise and are damped.")
+    least_noise: float = setting(0.015, "Added to the noise, as the smoothest curve has its ripples.")
+
+
+def _find(context: Context, bars: SpikeSettings) -> Iterator[Finding]:
+    for rise in context.rises:
+        if not diverges(context, rise) and (rise.recovered or _is_more_than_a_last_batch(rise, bars)):
+            yield rise
+
+
+def _is_more_than_a_last_batch(rise: Finding, bars: SpikeSettings) -> bool:
+    """A log's last point is often one small batch, and nothing after it shows whether it mattered."""
+    baseline = rise.baseline or 0
+    return bool(
+        abs(rise.series.value[rise.start : rise.end + 1] - baseline).max() >= bars.slow_rise * abs(baseline)
+    )
+
 
 SPIKE = Rule(
     "spike",
+    "rise",
+    _find,
+    SpikeSettings(),
     detects=(
         "The loss jumps clearly out of its own noise, and comes back. The level is a median of the points "
-        "just before, on a log scale. The noise is measured on both sides. A jump held for three points "
-        "must pass `noises` and `rise`. One or two points must pass `lone_rise`, and lie beyond what the "
-        "run's own tail reaches. A slow hump, or a bump in the first points, must pass `slow_rise`. At a "
-        "resume, and where the rate leaps above its peak, a median of 15 points is tried too. Warm "
-        "restarts, jumps at the turn of every epoch and a detector's warm-up get a note instead. An RL or "
-        "GAN loss must grow by `divergence.blow_up`."
+        "just before, on a log scale. A median of 3 or 9 points must pass `noises` and `rise`. One point "
+        "must pass `lone_rise`, and either `lone_noises` or a `gap` above the run's other peaks. A slow "
+        "hump, or a bump in the first points, must pass `slow_rise`. Each spike that recurs is an event, "
+        "and so is one inside a longer event. "
+        "Warm restarts, jumps at the turn of every epoch and a detector's warm-up get "
+        "a note instead. An RL or GAN loss must reach `divergence.blow_up` times its recent range."
     ),
     false_alarms=(
         "A rare hard batch in an otherwise smooth run. A warm restart or a change of data, where the log "
-        "has no learning rate. One hard batch inside a logged running mean. A jump in the last two points "
+        "has no learning rate. One hard batch inside a logged running mean. A jump in the last point or two "
         "counts if it passes `slow_rise`, and as not recovered, as the log does not show it coming back."
     ),
-    find=lambda context: (found for found in context.rises if found.kind == "spike"),
+    label="spike",
+    happened="the loss spiked {at}",
+    absorbs=("high",),
 )

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 import click
 
 from losscheck._core.errors import LosscheckError
-from losscheck._core.settings import described
 from losscheck._core.words import number
 from losscheck._diagnose.catalogue import remedy_text
 from losscheck._diagnose.causes import CAUSES
-from losscheck._rules import RULES
+from losscheck._rules import RULES, described
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from losscheck._live.tracker import Change, Tracker
 from losscheck._live.watch import Update
 from losscheck._reports.terminal.screen import VERDICT_STYLES, Screen
 from losscheck._reports.view import wording
-from losscheck._reports.view.kinds import event_name, traits
+from losscheck._reports.view.kinds import event_name
+from losscheck._rules import rule_of
 
 LABEL_WIDTH = 11
 _STYLES = {**VERDICT_STYLES, "open": "yellow", "recovered": "green"}
@@ -63,11 +64,11 @@ def _say(screen: Screen, label: str, text: str) -> None:
 
 def _sentence(change: Change, summary: Summary) -> str:
     event, steps = change.event, unit(summary.step_kind)
-    name = (change.state != "failed" and traits(event).open_name) or event_name(event)
+    name = (change.state != "failed" and rule_of(event).open_label) or event_name(event)
     what = f"{name} {wording.when(event, summary)}"
     if change.state == "withdrawn":
         return f"{what}: with more of the log, it is no event"
-    if event.baseline is not None and math.isfinite(event.peak) and not traits(event).is_nan:
+    if event.baseline is not None and math.isfinite(event.peak) and not rule_of(event).is_nan:
         what += f", from {number(event.baseline)} to {number(event.peak)}"
     if change.state == "open":
         return f"{what}: too early to tell"

@@ -13,10 +13,10 @@ from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE
 from losscheck._core.results import Event, Report
 from losscheck._core.summary import thin
 from losscheck._core.words import step
-from losscheck._reports.view.kinds import traits
 from losscheck._reports.view.scale import Scale, close_scale, fit_scale, full_scale
 from losscheck._reports.view.timeline import Timeline
 from losscheck._reports.view.window import window_indices
+from losscheck._rules import rule_of
 
 BUCKETS = 2000
 """More than any drawing has pixels across."""
@@ -71,7 +71,7 @@ class Chart:
         self.timeline = Timeline(self.run)
         self.spans = self._spans(report.events)
         judged = dict.fromkeys([self.run.loss.name, *(event.metric for event in report.events)])
-        for role in dict.fromkeys(traits(event).charts for event in report.events):
+        for role in dict.fromkeys(rule_of(event).charts for event in report.events):
             if role and role in self.run.roles:
                 judged[self.run.roles[role]] = None
         self.judged = list(judged)
@@ -114,7 +114,7 @@ class Chart:
     def onset(self, event: Event, points: int = ONSET_POINTS) -> Ints:
         """The event's window. A long event is cut some way past its start, or its onset would be a dot."""
         indices = window_indices(self.run, event, self._before, self._after)
-        reach = 0 if traits(event).is_flat else max(points, 2 * self._before)
+        reach = 0 if rule_of(event).is_flat else max(points, 2 * self._before)
         return indices[indices <= event.start_index + reach + self._after]
 
     def close_up(self, event: Event) -> Panel:

@@ -12,9 +12,9 @@ import numpy as np
 from losscheck._core.model import Ints, Run
 from losscheck._core.results import Event
 from losscheck._core.words import step, unit
-from losscheck._reports.view.kinds import traits
 from losscheck._reports.view.window import Phase, Window, window_indices, windows_at
 from losscheck._reports.view.wording import precise
+from losscheck._rules import rule_of
 
 ABRIDGED_BEFORE, ABRIDGED_AFTER = 5, 2
 ONSET_POINTS = 3
@@ -60,7 +60,7 @@ def _excerpt(run: Run, event: Event, sign: int | None, window: Window) -> Excerp
         ]
     # Where two remarks fall on one row, the later wins.
     remarks = {sign: "first sign", event.peak_index: "peak", event.start_index: "start"}
-    if traits(event).is_nan and np.isfinite(run.series[event.metric].value[event.start_index]):
+    if rule_of(event).is_nan and np.isfinite(run.series[event.metric].value[event.start_index]):
         remarks[event.start_index] = "then NaN"
     if event.recovered:
         remarks[event.end_index + 1] = "recovered"

@@ -24,7 +24,8 @@ from losscheck._reports.view.answer import (
 )
 from losscheck._reports.view.chart import Chart
 from losscheck._reports.view.excerpt import Excerpt, excerpts
-from losscheck._reports.view.kinds import event_name, nan_unlogged, traits
+from losscheck._reports.view.kinds import event_name, nan_unlogged
+from losscheck._rules import rule_of
 
 NOTE_LABELS = {"info": "Note", "reassurance": "Normal"}
 KIND_NAMES = {"rl": "rl (reinforcement learning)"}
@@ -162,7 +163,7 @@ def _account(event: Event, summary: Summary) -> str:
         peak += f" at {named_step(summary.step_kind, event.peak_step)}"
     if nan_unlogged(event, summary):
         return f"The last loss logged is {number(summary.loss.last)}."
-    if event.metric == summary.loss.metric and (account := traits(event).account):
+    if event.metric == summary.loss.metric and (account := rule_of(event).account):
         return account
     if event.baseline is None:
         return f"{subject} was {peak}."

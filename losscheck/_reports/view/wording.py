@@ -9,7 +9,8 @@ from losscheck._core.model import Note
 from losscheck._core.results import VERDICTS, Event, Summary, Verdict
 from losscheck._core.words import capital, count, listing, named_step, number, step
 from losscheck._endings.wording import REASON_WORDS, position
-from losscheck._reports.view.kinds import event_name, nan_unlogged, traits, what_happened
+from losscheck._reports.view.kinds import event_name, nan_unlogged, what_happened
+from losscheck._rules import rule_of
 
 _CAUSE_NAMES = {"unknown": "not shown by the log", **{str(code): text for code, text in REASON_WORDS.items()}}
 _ABBREVIATIONS = {"lr": "learning rate", "kl": "KL", "nan": "NaN", "fp16": "FP16"}
@@ -60,12 +61,12 @@ def headline(summary: Summary) -> str:
     if main is None:
         return f"Nothing broke: the loss went from {number(loss.first)} to {number(loss.last)}."
     happened = what_happened(main, when(main, summary))
-    nan = next((event for event in summary.events if traits(event).is_nan and not event.recovered), None)
+    nan = next((event for event in summary.events if rule_of(event).is_nan and not event.recovered), None)
     if main.recovered and len(summary.events) > 1:
         sentence = f"the run recovered from {tally(summary.events)}, the worst {when(main, summary)}"
     elif main.recovered:
         sentence = f"{happened}, and the run recovered"
-    elif nan and not traits(main).is_nan:
+    elif nan and not rule_of(main).is_nan:
         sentence = f"{happened}, and training ran into {event_name(nan)} {when(nan, summary)}"
     elif nan_unlogged(main, summary):
         sentence = f"training ran into NaN {when(main, summary)}, and did not recover"

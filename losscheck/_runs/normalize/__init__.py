@@ -12,7 +12,7 @@ from losscheck._core.errors import LogError, NotALogError
 from losscheck._core.model import Log, Mark, Run, Series, concatenate, merged_facts
 from losscheck._core.options import ReadOptions
 from losscheck._runs.normalize.breaks import find_breaks
-from losscheck._runs.normalize.kind import kind_of
+from losscheck._runs.normalize.kind import confirmed_kind, hinted_kind
 from losscheck._runs.normalize.loss import choose_loss, metric_named
 from losscheck._runs.normalize.roles import side_roles, with_role
 from losscheck._runs.normalize.steps import epoch_of, follow, steps_of, without_repeats
@@ -60,7 +60,7 @@ def normalize(log: Log, name: str, options: ReadOptions) -> list[Run]:
                 format=log.format,
                 series=parts,
                 roles={"loss": loss.name, **side_roles(parts)},
-                kind=kind,
+                kind=confirmed_kind(kind, parts, parts[loss.name]),
                 step_kind=step_kind,
                 resumes=tuple(order for order in resumes if start < order < end),
                 marks=tuple(mark for mark in log.marks if start <= mark.order < end),
@@ -78,7 +78,7 @@ def with_loss(run: Run, metric: str) -> Run:
     return replace(
         run,
         roles={**run.roles, "loss": name},
-        kind=kind_of(run.series) if run.kind == "other" else run.kind,
+        kind=hinted_kind(run.series) if run.kind == "other" else run.kind,
         notes=tuple(note for note in run.notes if note.code != "loss_choice"),
     )
 

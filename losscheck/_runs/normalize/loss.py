@@ -23,7 +23,7 @@ from losscheck._names import (
     role_of,
     words,
 )
-from losscheck._runs.normalize.kind import kind_of
+from losscheck._runs.normalize.kind import hinted_kind
 from losscheck._runs.normalize.roles import DENSE_SHARE
 from losscheck._runs.normalize.running_means import without_running_means
 
@@ -35,7 +35,7 @@ _NOT_MINIMIZED = _SCORES | {"entropy", "variance", "fps", "throughput", "length"
 
 
 def choose_loss(log: Log, options: ReadOptions) -> tuple[Series, RunKind, tuple[Note, ...]]:
-    series, kind = _without_closing_averages(log.series), kind_of(log.series)
+    series, kind = _without_closing_averages(log.series), hinted_kind(log.series)
     if options.metric:
         return log.series[metric_named(options.metric, log)], kind, ()
     if log.loss and (log.step_kind or not is_bookkeeping(log.loss)):

@@ -1,0 +1,1 @@
+"""The statistics of a curve: its level, its noise, and the stretches that rise out of it."""

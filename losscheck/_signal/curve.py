@@ -1,0 +1,147 @@
+"""A loss on a log scale, with its level and its noise. No threshold enters here but the floor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import sqrt
+
+import numpy as np
+
+from losscheck._core.model import Floats, Ints
+from losscheck._core.rolling import centred, median_of_three, quantile, trailing, trend
+from losscheck._signal.zeros import rounding_of
+
+WINDOW_SHARE = 10
+MIN_WINDOW, MAX_WINDOW = 5, 101
+"""The level is a median over a tenth of the run. Five points pass over two outliers; 101 settle any noise."""
+WIDTHS = (1, 3, 9)
+"""A jump is sought in single points and in medians of this many. Wider rises show in the level itself."""
+NOISE_WINDOWS, NOISE_SHARE = 8, 40
+"""The noise is taken over eight windows, or 1/40 of a long run, or else it is somewhere low by chance."""
+NOISE_QUANTILE = 0.8
+"""High enough to see a skewed tail, and low enough that events may fill a fifth of the points."""
+CALM_MARGIN = 2.0
+"""Chaos after a point must not hide it, so its noise is at most twice that of the points before."""
+RARE = 0.02
+"""What only this share of points do is not typical of the run."""
+FIRST_LOSS_LIMIT = 3.0
+"""A first loss beyond this many times the next few says nothing about its size, unless it goes on to 0."""
+_LEAST_NOISE = 1e-6
+
+
+@dataclass(frozen=True)
+class Excess:
+    """How far the median of the `width` points from each point on lies above the level, and its noise."""
+
+    width: int
+    size: Floats
+    noise: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    index: Ints
+    """Of each point in the loss series. Points that hold no usable loss are left out."""
+    height: Floats
+    """The log of the loss plus `offset`, so that equal distances are equal ratios."""
+    offset: float
+    rounding: float
+    """The unit of the last printed decimal, or 0."""
+
+    @classmethod
+    def of(cls, values: Floats, index: Ints, floor: float) -> Curve:
+        values = values[index]
+        low, opening = quantile(values, RARE), quantile(values[:MIN_WINDOW], 0.5)
+        start = values[0] if low == 0 else min(values[0], FIRST_LOSS_LIMIT * abs(opening))
+        # A loss that goes below zero has no natural zero, so its own range stands in for its size.
+        offset = (
+            floor * abs(start)
+            if low >= 0
+            else max(min(opening, quantile(values, 1 - RARE)) - low, -low) - low
+        )
+        limits = np.finfo(np.float64)
+        height = np.log((values + offset).clip(max(offset * floor, limits.tiny), limits.max))
+        return cls(index, height, float(offset), rounding_of(values))
+
+    def __len__(self) -> int:
+        return len(self.height)
+
+    def part(self, which: slice) -> Curve:
+        return replace(self, index=self.index[which], height=self.height[which])
+
+    def loss_at(self, height: float) -> float:
+        return float(np.exp(height) - self.offset)
+
+    @cached_property
+    def window(self) -> int:
+        return min(max(len(self) // WINDOW_SHARE, MIN_WINDOW), MAX_WINDOW) | 1
+
+    @cached_property
+    def span(self) -> int:
+        """The points over which the noise is measured."""
+        return max(NOISE_WINDOWS * self.window, len(self) // NOISE_SHARE)
+
+    @cached_property
+    def steady(self) -> Floats:
+        return median_of_three(self.height)
+
+    @cached_property
+    def trend(self) -> Floats:
+        return trend(self.height, self.window)
+
+    @cached_property
+    def level(self) -> Floats:
+        """Where the loss was just before each point.
+
+        The trailing median lags behind a steep fall, and the centred one is lifted by a lasting jump, so the
+        lower of them is right in both cases.
+        """
+        return np.minimum(self._trailing, _delayed(self.trend, max(1, self.window // 4)))
+
+    @cached_property
+    def noise(self) -> Floats:
+        """How far single points stray from the trend. It looks ahead as well as back."""
+        # In a falling curve most points are their own median, so the bends between points count too.
+        bends = np.abs(np.diff(self.height, 2)) / 2 if len(self) > 2 else np.zeros(1)
+        bends = np.concatenate([bends[:1], bends, bends[-1:]])[: len(self)]
+        scatter = centred(self.height - self.trend, self.span, NOISE_QUANTILE)
+        noise: Floats = np.maximum(scatter, centred(bends, self.span)).clip(min=_LEAST_NOISE)
+        if self.rounding:
+            return np.maximum(noise, np.log1p(self.rounding / 2 / np.exp(self.trend)))
+        return noise
+
+    @cached_property
+    def opening_doubt(self) -> Floats:
+        """How far too low a level of 1, 2, 3... points may be: the first batch can be an easy one."""
+        dips = (self.trend - self.height)[1 : self.span]
+        return float(dips.max(initial=0)) / np.arange(1, self.window + 1)
+
+    @cached_property
+    def excesses(self) -> tuple[Excess, ...]:
+        return tuple(self._excess(width) for width in WIDTHS if width <= min(self.window, len(self) - 1))
+
+    def calm(self, noise: Floats) -> Floats:
+        before = np.minimum(_delayed(noise, self.span // 2), _delayed(noise, self.span))
+        return np.minimum(noise, CALM_MARGIN * before)
+
+    def _excess(self, width: int) -> Excess:
+        smooth = self.height if width == 1 else self.steady if width == 3 else centred(self.height, width)
+        ahead = np.append(smooth[width // 2 : len(self) - width // 2], np.full(width - 1, -np.inf))
+        size = ahead - self.level
+        # A running mean moves little from point to point, yet it wanders. Noise wanders both ways, and
+        # a fall or an event only one way.
+        up, down = (centred(move, self.span, NOISE_QUANTILE) for move in (size, self._trailing - ahead))
+        noise = np.maximum(np.minimum(up, down), self.noise / sqrt(width))
+        doubted = size[1 : self.window + 1]
+        doubted -= self.opening_doubt[: len(doubted)]
+        return Excess(width, size, noise)
+
+    @cached_property
+    def _trailing(self) -> Floats:
+        return trailing(self.height, self.window)
+
+
+def _delayed(values: Floats, points: int) -> Floats:
+    points = min(points, len(values))
+    return np.concatenate([np.full(points, values[0]), values[: len(values) - points]])

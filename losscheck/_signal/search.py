@@ -1,0 +1,72 @@
+"""Every rise of a curve, with each incident counted once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import log1p
+
+import numpy as np
+
+from losscheck._signal.climbs import Best, find_climbs
+from losscheck._signal.curve import Curve
+from losscheck._signal.jumps import find_jumps
+from losscheck._signal.rises import Bars, Rise, ends_a_dip, follow
+
+LULL_POINTS = 3
+"""A spike may dip to its old level for this long, and still be one spike."""
+
+
+def find_rises(curve: Curve, bars: Bars) -> list[Rise]:
+    jumps = list(_from_before_creep(curve, list(find_jumps(curve, bars)), bars))
+    covered = np.zeros(len(curve), dtype=bool)
+    for rise in jumps:
+        covered[rise.start : rise.end + 1] = True
+    climbs = []
+    for climb in find_climbs(curve, bars):
+        high = covered[climb.high]
+        if high.mean() <= 0.5 or not high[: curve.window].any() or not (climb.rise.recovered or covered[-1]):
+            covered[climb.rise.start : climb.rise.end + 1] = True
+            climbs.append(climb.rise)
+    return [rise for rise in _joined(curve, jumps, climbs) if not ends_a_dip(curve, rise)]
+
+
+def _from_before_creep(curve: Curve, jumps: list[Rise], bars: Bars) -> Iterator[Rise]:
+    """A blow-up that a creep led into is over only at the level from before the creep."""
+    best, since = None, 0
+    for jump in jumps:
+        held = curve.steady[jump.start : jump.end + 1]
+        if len(held) > LULL_POINTS and held.max() - jump.base >= log1p(bars.hump):
+            best = best or Best.of(curve, curve.window)
+            before = max(jump.start - curve.window // 2 - 1, 0)
+            if best.at[before] >= since and best.above[before] >= log1p(bars.lasting):
+                base, noise = float(best.trend[best.at[before]]), float(curve.noise[best.at[before]])
+                jump = follow(curve, jump.start, jump.start + int(held.argmax()), base, noise, bars.lasting)
+        since = max(since, jump.end) if jump.end - jump.start > curve.window else since
+        yield jump
+
+
+def _joined(curve: Curve, jumps: list[Rise], climbs: list[Rise]) -> list[Rise]:
+    """A rise is part of the one that it follows at once, or begins with, or is the end of a climb of."""
+    joined: list[Rise] = []
+    climb_at = None
+    for rise in sorted([*climbs, *jumps], key=lambda rise: rise.start):
+        is_climb = rise in climbs
+        if climb_at is not None and rise.start <= joined[climb_at].end <= rise.end + curve.window:
+            at = climb_at if is_climb or rise.end - rise.start >= LULL_POINTS else None
+            climb_at = None if at is not None else climb_at
+        else:
+            at = len(joined) - 1 if joined and _adjoins(joined[-1], rise, curve.window, is_climb) else None
+        if at is None:
+            at = len(joined)
+            joined.append(rise)
+        elif rise.end >= joined[at].end:
+            joined[at] = replace(joined[at], end=rise.end, recovered=rise.recovered)
+        climb_at = at if is_climb else climb_at
+    return joined
+
+
+def _adjoins(first: Rise, second: Rise, window: int, is_climb: bool) -> bool:
+    if second.start <= first.end:
+        return is_climb or second.start <= first.start + window
+    return second.start <= first.end + 1 + min(LULL_POINTS, first.end - first.start)

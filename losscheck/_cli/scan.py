@@ -14,7 +14,7 @@ from losscheck._core.errors import LosscheckError
 from losscheck._core.options import ReadOptions
 from losscheck._core.settings import KINDS, Settings
 
-ORDERS = ("severity", "steps-lost", "final-loss", "name")
+ORDERS = ("severity", "steps-lost", "final-loss", "rank", "name")
 
 
 @click.command()
@@ -33,7 +33,7 @@ ORDERS = ("severity", "steps-lost", "final-loss", "name")
     help="Show only runs with such an event. Or supervised, rl or gan, to override the kind of training.",
 )
 @click.option("--cause", "causes", multiple=True, metavar="NAME", help="Show only runs with this cause.")
-@click.option("--sort", type=click.Choice(ORDERS), default=ORDERS[0], help="Worst first, by this measure.")
+@click.option("--sort", type=click.Choice(ORDERS), default=ORDERS[0], help="Worst first; rank is best first.")
 @options.fail_on_option
 @fleet_options
 @options.reading_options

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 
 from losscheck._core.model import Hyperparameter, Hyperparameters
@@ -23,6 +24,10 @@ _BOOKKEEPING = (
     "dataloader",
     "per_device_eval",
     "disable_tqdm",
+)
+_OF_THE_TASK = re.compile(
+    r"(data_?set|task|env|tokenizer)(_config)?(_name(_or_path)?)?|data|vocab_size|n(um)?_(labels|classes)|nc"
+    r"|loss(_fn|_func|_function|_type|_name)?|criterion|label_smoothing(_factor)?|problem_type"
 )
 
 
@@ -45,6 +50,15 @@ def configured_rate(settings: Hyperparameters) -> float | None:
 
 def is_rate(name: str) -> bool:
     return leaf(name) in _RATE_NAMES
+
+
+def is_seed(name: str) -> bool:
+    return "seed" in name.lower()
+
+
+def names_the_task(name: str) -> bool:
+    """Whether a setting changes what the loss measures, and not only how low it gets."""
+    return any(_OF_THE_TASK.fullmatch(part.lower()) for part in (leaf(name), name.replace(".", "_")))
 
 
 def batch_per_worker(settings: Hyperparameters) -> float | None:

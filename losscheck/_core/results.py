@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from losscheck._core.model import Floats, Note, Run, StepKind, Verification
+from losscheck._core.model import Floats, Hyperparameters, Note, Run, StepKind, Verification
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 Verdict = Literal["inconclusive", "healthy", "unstable", "failed"]
 VERDICTS: tuple[Verdict, ...] = ("healthy", "inconclusive", "unstable", "failed")
 """From best to worst."""
+ScoreRole = Literal["loss", "val_loss", "reward"]
+"""What one run can be better in than another."""
 EndingState = Literal["finished", "crashed", "interrupted", "incomplete", "unknown"]
 Reason = Literal[
     "out_of_memory",
@@ -141,6 +143,23 @@ class LossStats:
     last_step: float
 
 
+@dataclass(frozen=True)
+class Score:
+    """What a run is ranked by: its lowest validation loss, or where its loss or its reward ends."""
+
+    role: ScoreRole
+    metric: str
+    value: float
+    step: float
+    checkpoint_step: float | None = None
+    checkpoint_path: str | None = None
+    """Of the checkpoint that comes closest to the score."""
+
+    def behind(self, best: Score) -> float | None:
+        """As a share of the best. None where that means nothing, as the two differ in sign."""
+        return abs(self.value / best.value - 1) if self.value * best.value > 0 else None
+
+
 @dataclass(frozen=True, eq=False)
 class Summary:
     """What a scan keeps of a report. Its size does not grow with the log."""
@@ -163,6 +182,11 @@ class Summary:
     ending: Ending = Ending()
     kind: Literal["supervised", "rl", "gan"] = "supervised"
     """What the run was judged as."""
+    rank: int | None = None
+    """From 1, the best. Only a run of a sweep that did not fail has a rank and a score."""
+    score: Score | None = None
+    settings: Hyperparameters = field(default_factory=dict)
+    """Those that differ between the runs of the scan."""
 
 
 @dataclass(frozen=True)
@@ -181,6 +205,10 @@ class Scan:
     skipped: tuple[Skipped, ...]
     findings: tuple[str, ...] = ()
     """What the broken runs share, one sentence each."""
+    best: Summary | None = None
+    unranked: str | None = None
+    """Where several runs have no best, a clause that says why."""
+    varied: tuple[str, ...] = ()
 
     @cached_property
     def frame(self) -> pd.DataFrame:

@@ -18,6 +18,11 @@ def number(value: float, digits: int = 3) -> str:
     return f"{value:.{digits}g}"
 
 
+def percent(share: float) -> str:
+    """0.42%, 12% or 340%."""
+    return f"{number(100 * share, 2)}%"
+
+
 def step(value: float) -> str:
     """4,110, or 0.53 where the step is an epoch."""
     return f"{value:,.0f}" if float(value).is_integer() or abs(value) >= 1e4 else f"{value:.4g}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -10,12 +11,11 @@ from losscheck._analysis import analyze
 from losscheck._core.errors import LosscheckError
 from losscheck._core.model import Run
 from losscheck._core.options import ReadOptions
-from losscheck._core.results import Scan, Skipped, Summary
+from losscheck._core.results import Scan, Skipped
 from losscheck._core.settings import Settings
-from losscheck._core.summary import summarize
 from losscheck._fleet.dispatch import Dispatcher, Progress
 from losscheck._fleet.findings import findings
-from losscheck._fleet.query import worst_first
+from losscheck._fleet.ranking import Candidate, candidate, ranked
 from losscheck._runs.find import find_groups
 from losscheck._runs.process import process
 
@@ -71,9 +71,12 @@ def scan(
             progress=progress,
         )
     )
-    runs = worst_first(result for result in results if isinstance(result, Summary))
-    return Scan(runs, tuple(result for result in results if isinstance(result, Skipped)), findings(runs))
+    whole = ranked(
+        [result for result in results if isinstance(result, Candidate)],
+        [result for result in results if isinstance(result, Skipped)],
+    )
+    return replace(whole, findings=findings(whole))
 
 
-def _judge(settings: Settings, run: Run) -> Summary:
-    return summarize(analyze(run, settings))
+def _judge(settings: Settings, run: Run) -> Candidate:
+    return candidate(analyze(run, settings))

@@ -25,14 +25,20 @@ def worst_first(runs: Iterable[Summary]) -> tuple[Summary, ...]:
     return tuple(sorted(runs, key=badness, reverse=True))
 
 
-def _final_loss(run: Summary) -> float:
-    return run.loss.last if math.isfinite(run.loss.last) else math.inf
+def best_first(runs: Iterable[Summary]) -> list[Summary]:
+    return sorted(runs, key=lambda run: (run.rank or math.inf, run.verdict == "failed"))
+
+
+def _by_final_loss(run: Summary) -> tuple[bool, float]:
+    """A failed run's loss is no measure of it, so it comes last in every order by loss."""
+    return run.verdict == "failed", -run.loss.last if math.isfinite(run.loss.last) else -math.inf
 
 
 _ORDERS: dict[str, Callable[[Iterable[Summary]], Iterable[Summary]]] = {
     "severity": worst_first,
     "steps-lost": lambda runs: sorted(runs, key=lambda run: -run.steps_lost),
-    "final-loss": lambda runs: sorted(runs, key=_final_loss, reverse=True),
+    "final-loss": lambda runs: sorted(runs, key=_by_final_loss),
+    "rank": best_first,
     "name": lambda runs: sorted(runs, key=lambda run: natural(run.name)),
 }
 

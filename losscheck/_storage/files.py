@@ -57,15 +57,25 @@ class File:
 
     def beside(self, name: str, up: int = 0) -> File | None:
         """The readable file at a path under this one's folder, or under the folder `up` levels above."""
-        file = None
-        if self._neighbour:
-            file = self._neighbour(up + 1, name)
-        elif self.local_path:
-            path = os.path.normpath(os.path.join(os.path.abspath(self.local_path), *[".."] * (up + 1), name))
-            file = File.local(path) if os.path.isfile(path) else None
         with suppress(LogError):
-            return file if file and file.head else None
+            return file if (file := self._at(name, up)) and file.head else None
         return None
+
+    def stored_beside(self, name: str) -> bytes:
+        """The start of a file in this one's folder, not unpacked. Empty where it cannot be read."""
+        with suppress(OSError):
+            if file := self._at(name, 0):
+                with file.raw() as raw:
+                    return raw.read(HEAD_BYTES)
+        return b""
+
+    def _at(self, name: str, up: int) -> File | None:
+        if self._neighbour:
+            return self._neighbour(up + 1, name)
+        if not self.local_path:
+            return None
+        path = os.path.normpath(os.path.join(os.path.abspath(self.local_path), *[".."] * (up + 1), name))
+        return File.local(path) if os.path.isfile(path) else None
 
     @cached_property
     def head(self) -> bytes:

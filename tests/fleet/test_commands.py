@@ -21,7 +21,7 @@ def test_scan_is_worst_first_and_accounts_for_every_log(tree):
 
 def test_the_sample_sweep_points_at_the_learning_rate():
     findings = json.loads(cli("scan", SAMPLES / "sweep", "--json").stdout)["findings"]
-    assert findings[0].startswith("All 3 runs with a peak LR of 0.3 failed; none of the 9")
+    assert findings[0].startswith("All 3 runs with learning_rate 0.3 failed; none of the 9")
 
 
 @pytest.mark.parametrize(
@@ -54,8 +54,8 @@ def test_sorts(tree):
     assert scanned(tree, "--sort", "name")[:3] == ["=spiked", "failed", "run-0"]
     assert scanned(tree, "--sort", "steps-lost")[:2] == ["failed", "=spiked"]
     runs = json.loads(cli("scan", tree, "--sort", "final-loss", "--json").stdout)["runs"]
-    first, *rest = (run["loss"]["last"] for run in runs)
-    assert (first, rest) == ("nan", sorted(rest, reverse=True))
+    *rest, last = (run["loss"]["last"] for run in runs)
+    assert (last, rest) == ("nan", sorted(rest, reverse=True))
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,24 @@
+from dataclasses import replace
+
 import numpy as np
 
-from losscheck._core.results import Event, LossStats, Summary
-from losscheck._fleet.findings import findings
+from losscheck._core.results import Event, LossStats, Scan, Score, Summary
+from losscheck._fleet.findings import findings as findings_of
 
 
-def run(verdict="healthy", spikes=(), cause="unknown", points=1000, **traits):
+def findings(runs, best=None):
+    varied = tuple(dict.fromkeys(name for one in runs for name in one.settings))
+    return findings_of(Scan(tuple(runs), (), best=best, varied=varied))
+
+
+def run(verdict="healthy", spikes=(), cause="unknown", points=1000, loss=None, **settings):
     events = tuple(
         Event("spike", "loss", 0, True, at, at, at, at, at, at, 1, 5, 1, 0.001, 0.1, cause=cause)
         for at in spikes
     )
     stats = LossStats("loss", points, 5, 1, 0, 1, points)
-    return Summary("run", (), "csv", "step", stats, verdict, events, (), None, 0, 0, ((), ()), traits)
+    summary = Summary("run", (), "csv", "step", stats, verdict, events, (), None, 0, 0, ((), ()))
+    return replace(summary, settings=settings, score=loss and Score("loss", "loss", loss, points))
 
 
 def sweep(trait, **verdicts):
@@ -18,11 +26,9 @@ def sweep(trait, **verdicts):
 
 
 def test_failures_above_a_learning_rate():
-    runs = sweep(
-        "peak_lr", healthy=[0.003, 0.01] * 3 + [0.055], unstable=[0.055] * 2, failed=[0.2, 0.1999, 0.2]
-    )
+    runs = sweep("lr", healthy=[0.003, 0.01] * 3 + [0.055], unstable=[0.055] * 2, failed=[0.2, 0.2, 0.2])
     assert findings(runs)[0] == (
-        "All 3 runs with a peak LR of 0.2 failed; none of the 9 at 0.055 or below did, "
+        "All 3 runs with lr 0.2 failed; none of the 9 with 0.055 or below did, "
         "which points at the learning rate."
     )
 
@@ -30,19 +36,28 @@ def test_failures_above_a_learning_rate():
 def test_failures_at_small_batches():
     runs = sweep("batch_size", healthy=[64] * 9 + [128] * 9 + [8], failed=[8] * 4 + [16] * 4 + [64])
     assert findings(runs) == (
-        "8 of 9 runs with a batch size of 16 or below failed; 1 of the 19 at 64 or above did.",
+        "8 of 9 runs with batch_size 16 or below failed; 1 of the 19 with 64 or above did.",
     )
 
 
 def test_failures_in_one_precision():
     runs = sweep("precision", healthy=["bf16"] * 4 + ["fp32"] * 4, failed=["fp16"] * 4)
-    assert findings(runs) == ("All 4 runs with fp16 failed; none of the 8 others did.",)
+    assert findings(runs) == ("All 4 runs with precision fp16 failed; none of the 8 with other values did.",)
+
+
+def test_poor_runs_and_settings_that_go_together():
+    runs = [run(loss=2.0, dropout=0.1, width=64.0) for _ in range(5)]
+    runs += [run(loss=3.0, dropout=0.5, width=32.0) for _ in range(5)]
+    assert findings(runs, runs[0]) == (
+        "All 5 runs with dropout 0.5 ended over 10% worse than the best; none of the 5 with 0.1 did. "
+        "The same runs differ in width, so the sweep does not show which matters.",
+    )
 
 
 def test_small_counts_are_silent():
     assert findings([]) == ()
-    assert findings(sweep("peak_lr", healthy=[0.01] * 20, failed=[0.2] * 2)) == ()
-    assert findings(sweep("peak_lr", healthy=[0.01] * 2, failed=[0.2] * 20)) == ()
+    assert findings(sweep("lr", healthy=[0.01] * 20, failed=[0.2] * 2)) == ()
+    assert findings(sweep("lr", healthy=[0.01] * 2, failed=[0.2] * 20)) == ()
     assert findings([run("unstable", [420]), run("unstable", [420]), run()]) == ()
 
 
@@ -53,7 +68,7 @@ def test_runs_that_break_at_random_rarely_give_a_finding():
         for _ in range(30):
             verdict = rng.choice(["healthy", "unstable", "failed"])
             spikes = rng.integers(0, 200, 3 * (verdict != "healthy")).tolist()
-            yield run(verdict, spikes, points=200, peak_lr=rng.choice([1e-4, 1e-3, 1e-2, 1e-1]))
+            yield run(verdict, spikes, points=200, lr=rng.choice([1e-4, 1e-3, 1e-2, 1e-1]))
 
     assert sum(bool(findings(list(fleet()))) for _ in range(200)) <= 10
 

@@ -48,6 +48,8 @@ def test_analyze_and_scan_agree_apart_from_the_window():
     for run in analysis["runs"]:
         for event in run["events"]:
             assert event.pop("window")
+        run |= {"rank": None, "score": None, "settings": {}}
+    analysis |= {"best": None, "unranked": None, "varied": []}
     assert analysis == parsed(scan_json(made.scan_of(*reports, skipped=[("a", "empty")])))
 
 
@@ -55,7 +57,7 @@ def test_every_field_of_an_event_is_printed_and_in_the_schema():
     (run,) = parsed(analysis_json(AnalysisView([made.diverged()], before=1, after=1)))["runs"]
     fields = {field.name for field in dataclasses.fields(Event)} | {"window"}
     assert set(run["events"][0]) == fields == set(SCHEMA["$defs"]["event"]["properties"])
-    assert set(run) == set(SCHEMA["$defs"]["run"]["properties"])
+    assert set(run) | {"rank", "score", "settings"} == set(SCHEMA["$defs"]["run"]["properties"])
 
 
 def test_whole_steps_are_integers_and_nan_is_a_string():

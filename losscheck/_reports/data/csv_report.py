@@ -28,12 +28,14 @@ _ENDING_COLUMNS = {
     "ending_step": "step",
     **{name: name for name in ("planned_steps", "last_write", "resume_step", "resume_path", "resume_flag")},
 }
+_SCORE_COLUMNS = {"score": "value", "score_metric": "metric", "best_checkpoint": "checkpoint_path"}
 SCAN_COLUMNS = (
     *("run", "verdict", "events", "kind", "start_step", "cause", "severity", "rollback_step"),
     *("steps_lost", "share_lost", "format", "metric", "points", "last_step", "first_loss", "last_loss"),
     *_TRAITS,
     *("notes", "path", "run_kind"),
     *_ENDING_COLUMNS,
+    *("rank", *_SCORE_COLUMNS),
 )
 _WORDY_ROLES = (*get_args(MarkKind), "fact", "note")
 _TABLE_CHUNK_ROWS = 100_000
@@ -58,15 +60,15 @@ def write_windows(rows: Iterable[Row], stream: TextIO) -> None:
 
 def write_scan(scan: Scan, stream: TextIO) -> None:
     """One row a run, with its main event."""
-    records = map(_scan_record, scan.runs)
-    rows = (tuple(_cell(record.get(name)) for name in SCAN_COLUMNS) for record in records)
-    _write(SCAN_COLUMNS, rows, stream)
+    records, columns = map(_scan_record, scan.runs), _scan_columns(scan)
+    rows = (tuple(_cell(record.get(name)) for name in columns) for record in records)
+    _write(tuple(map(printable, columns)), rows, stream)
 
 
 def scan_frame(scan: Scan) -> pd.DataFrame:
     import pandas as pd
 
-    return pd.DataFrame(list(map(_scan_record, scan.runs)), columns=SCAN_COLUMNS)
+    return pd.DataFrame(list(map(_scan_record, scan.runs)), columns=_scan_columns(scan))
 
 
 def write_table(runs: Iterable[Run], stream: TextIO) -> None:
@@ -77,6 +79,10 @@ def _write(columns: tuple[str, ...], rows: Iterable[Row], stream: TextIO) -> Non
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(columns)
     writer.writerows(rows)
+
+
+def _scan_columns(scan: Scan) -> tuple[str, ...]:
+    return (*SCAN_COLUMNS, *(f"settings.{name}" for name in scan.varied))
 
 
 def _scan_record(summary: Summary) -> dict[str, Any]:
@@ -97,6 +103,9 @@ def _scan_record(summary: Summary) -> dict[str, Any]:
         "run_kind": summary.kind,
         **{column: getattr(summary.ending, name) for column, name in _ENDING_COLUMNS.items()},
         **summary.traits,
+        "rank": summary.rank,
+        **{column: getattr(summary.score, name, None) for column, name in _SCORE_COLUMNS.items()},
+        **{f"settings.{name}": value for name, value in summary.settings.items()},
     }
     if event := main_event(summary.events):
         record |= {name: getattr(event, name) for name in ("kind", "start_step", "cause", "rollback_step")}
@@ -136,8 +145,8 @@ def _texts(column: pd.Series[str]) -> list[str]:
 
 
 def _cell(value: str | float | None) -> str | float | None:
-    if value is None:
-        return None
+    if value is None or isinstance(value, bool):
+        return value
     return _text(value) if isinstance(value, str) else whole(value)
 
 

@@ -41,7 +41,12 @@ def report_dict(report: Report, before: int = WINDOW_BEFORE, after: int = WINDOW
 
 
 def scan_dict(scan: Scan) -> Json:
-    return _document([_run(summary) for summary in scan.runs], scan.skipped, scan.findings)
+    runs = [
+        _run(run) | {"rank": run.rank, "score": plain(run.score), "settings": plain(run.settings)}
+        for run in scan.runs
+    ]
+    sweep = {"best": scan.best and scan.best.name, "unranked": scan.unranked, "varied": list(scan.varied)}
+    return _document(runs, scan.skipped, scan.findings) | sweep
 
 
 def strict(value: float | None) -> float | str | None:
@@ -94,12 +99,12 @@ def _run(summary: Summary) -> Json:
         "steps_lost": _step(summary.steps_lost),
         "share_lost": strict(summary.share_lost),
         "events": [_event(event) for event in summary.events],
-        "ending": _plain(summary.ending),
+        "ending": plain(summary.ending),
         "notes": [
             {"code": note.code, "level": note.level, "message": note.message} for note in summary.notes
         ],
         "guard": summary.guard,
-        "traits": _plain(summary.traits),
+        "traits": plain(summary.traits),
     }
 
 
@@ -146,14 +151,14 @@ def _points(window: Window) -> list[Json]:
     return points
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """A result whose fields are its keys, in JSON's own types."""
     if is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, Mapping):
-        return {name: _plain(each) for name, each in value.items()}
+        return {name: plain(each) for name, each in value.items()}
     if isinstance(value, tuple):
-        return list(map(_plain, value))
+        return list(map(plain, value))
     return _step(value) if isinstance(value, float) else value
 
 

@@ -10,6 +10,7 @@ from rich.cells import cell_len
 from losscheck._core.results import Scan, Summary
 from losscheck._core.words import number
 from losscheck._reports.terminal.analysis import add_entries, add_skipped
+from losscheck._reports.terminal.ranking import add_ranking
 from losscheck._reports.terminal.screen import VERDICT_STYLES, Screen, padded, shortened
 from losscheck._reports.view import wording
 from losscheck._reports.view.scan import ScanView
@@ -32,6 +33,7 @@ def print_scan(scan: Scan) -> None:
     screen.paragraph(view.counts, "bold")
     for finding in scan.findings:
         screen.paragraph(finding, label=("- ", ""))
+    add_ranking(screen, scan)
     if view.answer:
         screen.line()
     add_entries(screen, view.answer)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
+from losscheck._core.hyperparameters import is_rate
 from losscheck._core.results import Scan, Summary
 from losscheck._core.words import number, step
 from losscheck._endings import describe
 from losscheck._reports.view import wording
 from losscheck._reports.view.answer import Entry
+from losscheck._reports.view.ranking import score_text, setting_text, shown_settings, sweep_answer
 
 Cell = tuple[str, float | None]
 """Its text, and the number that it sorts by, where it has one."""
@@ -27,17 +29,22 @@ class ScanView:
     def __init__(self, scan: Scan) -> None:
         self.scan = scan
         self.counts = wording.verdict_counts((run.verdict for run in scan.runs), len(scan.skipped))
-        self.answer: tuple[Entry, ...] = ()
+        self.answer: tuple[Entry, ...] = sweep_answer(scan)
 
     @cached_property
     def columns(self) -> list[ScanColumn]:
         """For a medium with room for more than the name, the verdict and what happened. None is empty."""
+        score, settings = self.scan.best and self.scan.best.score, shown_settings(self.scan)
         columns = [
+            self._column("Rank", lambda run: (str(run.rank or ""), run.rank), is_loss=True),
+            self._column(score.metric if score else "", _score, is_loss=True),
+            *(self._column(name, partial(_setting, name)) for name in settings),
             self._column("Last loss", lambda run: _cell(run.loss.last), is_loss=True),
             self._column("Ending", _ending),
             self._column("Steps lost", _lost),
-            self._column("Peak LR", lambda run: _cell(run.traits.get("peak_lr"))),
         ]
+        if not any(map(is_rate, settings)):
+            columns.append(self._column("Peak LR", lambda run: _cell(run.traits.get("peak_lr"))))
         return [column for column in columns if any(text for text, _ in column.cells)]
 
     def _column(self, title: str, cell: Callable[[Summary], Cell], is_loss: bool = False) -> ScanColumn:
@@ -46,6 +53,15 @@ class ScanView:
 
 def _cell(value: float | str | None) -> Cell:
     return (value or "", None) if value is None or isinstance(value, str) else (number(value), value)
+
+
+def _score(run: Summary) -> Cell:
+    return score_text(run), run.score.value if run.score else None
+
+
+def _setting(name: str, run: Summary) -> Cell:
+    value = run.settings.get(name)
+    return setting_text(run, name), value if isinstance(value, float) else None
 
 
 def _ending(run: Summary) -> Cell:

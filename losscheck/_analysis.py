@@ -11,11 +11,11 @@ from losscheck._core.model import Run
 from losscheck._core.results import Event, Report, Verdict
 from losscheck._core.settings import Settings
 from losscheck._diagnose import diagnose
-from losscheck._endings import find_ending
 from losscheck._guards import guard_line
 from losscheck._notes import find_notes
 from losscheck._notes.ending import ending_notes
 from losscheck._notes.schedule import schedule_notes
+from losscheck._notes.slowdown import slowdown_notes
 from losscheck._rules import context_of, detect
 
 MIN_POINTS = 4
@@ -29,10 +29,9 @@ def analyze(run: Run, settings: Settings) -> Report:
         context = context_of(run, settings)
         events = detect(context, settings)
         notes = find_notes(context, events)
-        events, warnings = diagnose(run, events, settings)
+        events, ending, warnings = diagnose(run, events, context.ending, settings)
         guard = guard_line(run, events)
-        ending = find_ending(run)
-        warnings += [*ending_notes(run, ending, events), *schedule_notes(run)]
+        warnings += [*ending_notes(run, ending, events), *schedule_notes(run), *slowdown_notes(run)]
     return Report(run, verdict_of(run, events), tuple(events), (*run.notes, *warnings, *notes), guard, ending)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from losscheck._cli import options
-from losscheck._cli.gate import exit_status
+from losscheck._cli.gate import exit_status, level_of
 from losscheck._cli.output import HTML, writing, writing_text
 from losscheck._cli.progress import progress_bar
 from losscheck._core.errors import LosscheckError
@@ -93,7 +93,7 @@ def analyze(
         from losscheck._reports.terminal.analysis import print_analysis
 
         print_analysis(view)
-    raise SystemExit(exit_status((report.verdict for report in reports), skipped, fail_on))
+    raise SystemExit(exit_status(map(level_of, reports), skipped, fail_on))
 
 
 def _is_default(option: str) -> bool:

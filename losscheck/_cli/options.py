@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from losscheck._cli.gate import LEVELS
 from losscheck._cli.output import FIGURE
 from losscheck._core.errors import LosscheckError
 from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE, ReadOptions
@@ -42,7 +43,7 @@ paths_argument = click.argument("paths", nargs=-1, required=True, type=click.Pat
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
 join_option = click.option("--join", is_flag=True, help="Treat the paths as parts of one resumed run.")
 fail_on_option = click.option(
-    "--fail-on", type=click.Choice(["failed", "unstable"]), help="Exit 1 when a run is this bad or worse."
+    "--fail-on", type=click.Choice(LEVELS), help="Exit 1 when a run is this bad or worse."
 )
 window_options = bundle(
     click.option(

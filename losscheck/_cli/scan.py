@@ -8,7 +8,7 @@ import click
 
 from losscheck._cli import options
 from losscheck._cli.fleet_options import Fleet, fleet_options
-from losscheck._cli.gate import exit_status
+from losscheck._cli.gate import exit_status, level_of
 from losscheck._cli.output import CSV, HTML, writing_text
 from losscheck._core.errors import LosscheckError
 from losscheck._core.options import ReadOptions
@@ -33,6 +33,9 @@ ORDERS = ("severity", "steps-lost", "final-loss", "rank", "name")
     help="Show only runs with such an event. Or supervised, rl or gan, to override the kind of training.",
 )
 @click.option("--cause", "causes", multiple=True, metavar="NAME", help="Show only runs with this cause.")
+@click.option(
+    "--ending", "endings", multiple=True, metavar="NAME", help="Show only runs with this ending or reason."
+)
 @click.option("--sort", type=click.Choice(ORDERS), default=ORDERS[0], help="Worst first; rank is best first.")
 @options.fail_on_option
 @fleet_options
@@ -46,6 +49,7 @@ def scan(
     verdicts: tuple[str, ...],
     kinds: tuple[str, ...],
     causes: tuple[str, ...],
+    endings: tuple[str, ...],
     sort: str,
     fail_on: str | None,
     fleet: Fleet,
@@ -71,7 +75,7 @@ def scan(
     for kind in KINDS:
         if kind in kinds:
             settings, kinds = replace(settings, kind=kind), tuple(name for name in kinds if name != kind)
-    query = Query(verdicts, kinds, causes, sort)
+    query = Query(verdicts, kinds, causes, endings, sort)
     whole = _fleet.scan(paths, read_options, settings, **fleet)
     shown = replace(whole, runs=query.select(whole.runs))
 
@@ -103,4 +107,4 @@ def scan(
         click.echo(
             f"The filters hide {len(whole.runs) - len(shown.runs):,} of {len(whole.runs):,} runs.", err=True
         )
-    raise SystemExit(exit_status((run.verdict for run in whole.runs), whole.skipped, fail_on))
+    raise SystemExit(exit_status(map(level_of, whole.runs), whole.skipped, fail_on))

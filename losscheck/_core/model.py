@@ -34,10 +34,13 @@ Role = Literal[
     "epoch",
     "batch_size",
     "skipped_steps",
+    "throughput",
+    "step_time",
 ]
 # "update": a KL between the policy before and after an update, not from a reference model. "box": a
 # detector's box loss. "stage": a setting that a curriculum changes, such as the sequence length.
-Variant = Literal["update", "box", "stage"]
+# "seconds", "milliseconds": the unit of a step's time. "steps": a throughput in steps a second.
+Variant = Literal["update", "box", "stage", "seconds", "milliseconds", "steps"]
 # "step" is the log's own number, "cumulated" a count within epochs added up, "point" a count from 1.
 StepKind = Literal["step", "cumulated", "epoch", "point"]
 # "other" is a lone series whose name says that it is not a training loss.

@@ -54,3 +54,12 @@ def capital(text: str) -> str:
 def printable(text: str) -> str:
     """Text from a log or a path, with nothing left in it that a terminal would obey."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def duration(seconds: float) -> str:
+    """40 ms, 12 s, 25 minutes or 3.5 hours."""
+    if seconds < 1:
+        return f"{number(seconds * 1000, 2)} ms"
+    if seconds < 120:
+        return f"{number(seconds, 2)} s"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{number(seconds / 3600, 2)} hours"

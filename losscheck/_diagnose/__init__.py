@@ -6,18 +6,21 @@ from collections.abc import Sequence
 from heapq import nlargest
 
 from losscheck._core.model import Note, Run
-from losscheck._core.results import Event
+from losscheck._core.results import Ending, Event
 from losscheck._core.settings import Settings
 from losscheck._diagnose.context import RunContext
 from losscheck._diagnose.deferred import DeferredEvent
 from losscheck._diagnose.diagnosis import Diagnoses
+from losscheck._diagnose.ending import with_way_on
 from losscheck._diagnose.notes import recovery_notes
 
 DIAGNOSED_AT_ONCE = 100
 """More events than any report explains. The milder ones are diagnosed when they are asked about."""
 
 
-def diagnose(run: Run, events: Sequence[Event], settings: Settings) -> tuple[list[Event], list[Note]]:
+def diagnose(
+    run: Run, events: Sequence[Event], ending: Ending, settings: Settings
+) -> tuple[list[Event], Ending, list[Note]]:
     shared = RunContext(run, events, settings)
     diagnoses = Diagnoses(shared)
     worst = set(nlargest(DIAGNOSED_AT_ONCE, range(len(events)), key=lambda at: events[at].severity))
@@ -25,4 +28,5 @@ def diagnose(run: Run, events: Sequence[Event], settings: Settings) -> tuple[lis
         diagnoses.explain(at) if at in worst else DeferredEvent.of(event, diagnoses.explain, at)
         for at, event in enumerate(events)
     ]
-    return explained, list(recovery_notes(shared, explained))
+    explained, ending, notes = with_way_on(shared, ending, explained)
+    return explained, ending, [*recovery_notes(shared, explained), *notes]

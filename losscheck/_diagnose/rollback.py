@@ -76,11 +76,12 @@ def _from_lines(run: Run) -> list[SavePoint]:
     return list(found.values())
 
 
-def resume_point(run: Run, events: Sequence[Event]) -> SavePoint | None:
+def resume_point(run: Run, events: Sequence[Event], before: float = np.inf) -> SavePoint | None:
     """The last checkpoint that none of the diagnosed events spoilt, and that was not found bad."""
     for saved in reversed(save_points(run)):
         # A recovered event spoils nothing past its end, and need not be diagnosed to know that.
         near = (one for one in events if not one.recovered or one.end_step >= saved.step)
-        if not saved.verification.is_bad and not any(saved.step in one.spoilt_steps for one in near):
+        is_usable = saved.step < before and not saved.verification.is_bad
+        if is_usable and not any(saved.step in one.spoilt_steps for one in near):
             return saved
     return None

@@ -3,7 +3,7 @@
 from losscheck._endings.beside import with_last_words
 from losscheck._endings.context import in_context
 from losscheck._endings.judge import failure_after_finish, find_ending
-from losscheck._endings.tail import fatal_marks
+from losscheck._endings.tail import fatal_marks, last_words
 from losscheck._endings.wording import REASON_WORDS, describe, how_it_died
 
 __all__ = [
@@ -14,5 +14,6 @@ __all__ = [
     "find_ending",
     "how_it_died",
     "in_context",
+    "last_words",
     "with_last_words",
 ]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from losscheck._core.model import Mark
-from losscheck._endings.lines import TRACEBACK, exception_start, match_line
+from losscheck._endings.lines import TRACEBACK, ending_mark, exception_start, match_line
 from losscheck._endings.quoting import SAMPLE_LABEL, lowered, shortened
 from losscheck._endings.root import FAILURE_KINDS
 
@@ -25,7 +25,7 @@ CLOSING_ROWS = 40
 """A bar's closing frame comes after the rest of the error, and after a tracker's farewell."""
 
 _HEADING = re.compile(
-    rf"^(?:[^:=]{{0,30}}|.{{0,80}}(?:\]:?| -| \|) ){SAMPLE_LABEL}"
+    rf"^(?:[-=*# ]*[^:=]{{0,30}}|.{{0,80}}(?:\]:?| -| \|) ){SAMPLE_LABEL}"
     r"(?:[ _#][\w #/()=]{0,30})?(?:['\"*]*[:\]](?! *[-\d.]+(?:[\s,]|$)| *\S*/)| *[-=*#]{2,}\s*$)"
     r"|<\|(?:im_start|user|assistant|start_header_id)\|>|\[inst\]"
 )
@@ -55,12 +55,23 @@ def in_context(mark: Mark, nearby: Nearby) -> Mark | None:
     if mark.code == "exception" and any(row.startswith(_CHAINED) for _, row in _rows(nearby, 1, 3)):
         return None  # it was caught, and the exception raised in its place follows
     if is_header or mark.code == "loader_exception":
-        raised = _exception_below(nearby)
-        if is_header and raised and match_line(raised, lowered(raised)):
-            return None  # that line makes its own mark
-        code = "exception" if is_header and raised else mark.code
-        mark = replace(mark, code=code, text=shortened(raised or mark.text))
-    return mark if mark.kind == "finish" else replace(mark, order=mark.order + _closing_frame(nearby))
+        if (quoted := _with_exception_below(mark, nearby, is_header)) is None:
+            return None
+        mark = quoted
+    return replace(mark, order=mark.order + (0 if mark.kind == "finish" else _closing_frame(nearby)))
+
+
+def _with_exception_below(mark: Mark, nearby: Nearby, is_header: bool) -> Mark | None:
+    """A line that only leads to an exception quotes it, unless that exception makes its own mark."""
+    if (found := _exception_below(nearby)) is None:
+        return mark
+    row, raised = found
+    if not is_header:
+        return replace(mark, text=shortened(raised))
+    if ending_mark(row, lowered(row), 0, None):
+        return None
+    named = ending_mark(raised, lowered(raised), mark.order, mark.line)
+    return replace(named or replace(mark, code="exception", text=shortened(raised)), rank=mark.rank)
 
 
 def _rows(nearby: Nearby, direction: int, most: int, start: int = 0) -> Iterator[tuple[int, str]]:
@@ -86,16 +97,16 @@ def _header_above(nearby: Nearby) -> int | None:
     return None
 
 
-def _exception_below(nearby: Nearby) -> str | None:
-    """The line that ends the next traceback: the first below a frame that is not indented like one."""
+def _exception_below(nearby: Nearby) -> tuple[str, str] | None:
+    """The row that ends the next traceback, whole and without its prefix. It is not indented like a frame."""
     indent = None
     for _, row in _rows(nearby, 1, TRACEBACK_ROWS):
         if (frame := _FRAME.search(row)) and frame[0].startswith("File"):
             indent = frame.start()
-        elif exception_start(row) is not None:
-            return row.strip()
+        elif (start := exception_start(row)) is not None:
+            return row, row[start:]
         elif indent is not None and row[max(0, indent - 2) : indent].strip():
-            return None if _TRAINING_OUTPUT.search(row) else row[max(0, indent - 2) :].strip()
+            return None if _TRAINING_OUTPUT.search(row) else (row, row[max(0, indent - 2) :].strip())
     return None
 
 

@@ -10,7 +10,7 @@ from losscheck._core.results import Ending, EndingState
 from losscheck._endings.phrases import phrase_of
 from losscheck._endings.plan import Progress, progress_of
 from losscheck._endings.root import root_of
-from losscheck._endings.tail import last_words
+from losscheck._endings.tail import last_words, points_after
 
 _BY_STATUS: dict[str, EndingState] = {
     "finished": "finished",
@@ -32,7 +32,7 @@ def find_ending(run: Run) -> Ending:
     )
     root, closing = root_of(said), _closing(said)
     if root and not _has_finished_anyway(root, closing, progress):
-        return with_root(ending, root, said)
+        return _with_history(run, with_root(ending, root, said), root)
     if closing or progress.is_done:
         return replace(ending, state="finished", message=closing.text if closing else None)
     status = _status(run)
@@ -73,6 +73,19 @@ def with_root(ending: Ending, root: Mark, said: Sequence[Mark]) -> Ending:
         restart_helps=phrase.restart,
         advice=(phrase.advice,) if phrase.advice else (),
     )
+
+
+def _with_history(run: Run, ending: Ending, root: Mark) -> Ending:
+    """A fault that may be chance is not, once a restart has met it again at the same step."""
+    loss = run.loss
+    if ending.state != "crashed" or ending.restart_helps is False or not run.resumes:
+        return ending
+    same = (mark for mark in run.marks if mark.code == root.code and mark.order < run.resumes[-1])
+    points = (len(loss) - 1 - points_after(run, mark) for mark in same)
+    if not any(point >= 0 and loss.step[point] == loss.step[-1] for point in points):
+        return ending
+    again = "The job died the same way at this step before it was resumed."
+    return replace(ending, restart_helps=False, advice=(again, *ending.advice))
 
 
 def _closing(said: Sequence[Mark]) -> Mark | None:

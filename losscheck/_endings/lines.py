@@ -14,12 +14,13 @@ TRACEBACK = "Traceback (most recent call last)"
 """Opens a traceback. Rich and IPython print it too, with their own decoration."""
 
 _EXCEPTION = re.compile(
-    r"(?<![\w.'\"`/(-])(?:\w+\.)*(?:_?[A-Z]\w*(?:Error|Exception)|Exception)(?:\(\w+\))?"
+    r"(?<![\w.'\"`/(-])(?:\w+\.)*(?:_?[A-Z]\w*(?:Error|Exception)|Exception)(?: ?\([\w ]+\))?"
     r"(?=: (?![-+\d.e]+(?:[\s,]|$))|:?\s*$)"
 )
 """Not a metric such as "MeanAbsoluteError: 0.2"."""
 _BRACKETS = re.compile(r"\[[^\[\]]*\]|\([^()]*\)")
-_TWO_WORDS = re.compile(r"[a-z]{2} [a-z]{2}|[=,{]")
+_NOT_A_PREFIX = re.compile(r"[a-z]{2} [a-z]{2}|[={]|,(?!\d)|\b(?:except|raise|class) ")
+"""A sentence, a record or source code."""
 _MILD = re.compile(r"warning\b|\b(?:info|debug)\b|^\[?w\d{3,4} ")
 _SURVIVED = re.compile(
     r"\b(?:skip|ignor|continuing|retry|replac|zeroing|set(?:ting)? (?:it )?to"
@@ -103,7 +104,7 @@ def exception_start(text: str) -> int | None:
         return None if _MILD.search(before.lower()) else found.start()
     is_source = before.isspace() and not text[found.end() :].startswith(": ")
     words = _BRACKETS.sub("", before.lower())
-    return None if is_source or _TWO_WORDS.search(words) or _MILD.search(words) else found.start()
+    return None if is_source or _NOT_A_PREFIX.search(words) or _MILD.search(words) else found.start()
 
 
 @cache

@@ -37,12 +37,15 @@ def root_of(marks: Iterable[Mark]) -> Mark | None:
 
 
 def _without_teardown(marks: Sequence[Mark]) -> list[Mark]:
-    """Once a job is told to stop, its errors follow from that. Once it has died, so do requests to stop."""
+    """A job's errors follow from being told to stop. Signals to the other ranks follow from its death."""
     kept: list[Mark] = []
-    has_died = is_stopping = False
+    has_died = is_stopping = is_cleared = False
     for mark in marks:
         role = phrase_of(mark).role
-        if role in ("verdict", "limit") or not (is_stopping or (has_died and role == "request")):
+        is_cleared |= has_died and role == "request"
+        if role in ("verdict", "limit") or not (
+            is_stopping or (is_cleared and role in ("request", "signal"))
+        ):
             kept.append(mark)
             is_stopping |= mark.kind == "stop"
             has_died |= mark.kind != "stop" and role not in ("peer", "trace")

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from losscheck._core.model import counts_steps
 from losscheck._core.results import Event, Scan, Summary
 from losscheck._core.words import step
+from losscheck._fleet.endings import shared_endings
 from losscheck._fleet.shared_settings import MAX_CHANCE, MIN_RUNS, beside_the_best, by_settings
 
 MAX_SHARED_STEPS = 3
@@ -21,6 +22,7 @@ def findings(scan: Scan) -> tuple[str, ...]:
         *beside_the_best(scan),
         *_shared_steps(judged),
         *_shared_cause(judged),
+        *shared_endings(scan.runs),
     )
 
 
@@ -58,7 +60,9 @@ def _log_poisson_tail(count: int, mean: float) -> float:
 def _shared_cause(runs: Sequence[Summary]) -> Iterator[str]:
     broken = [run for run in runs if run.events]
     causes = Counter(
-        cause for run in broken for cause in sorted({one.cause for one in run.events} - {"unknown"})
+        cause
+        for run in broken
+        for cause in sorted({one.cause for one in run.events} - {"unknown", run.ending.reason})
     )
     for cause, count in causes.most_common(1):
         if count >= MIN_RUNS and count > len(broken) / 2:

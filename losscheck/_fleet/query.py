@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 from losscheck._core.errors import LosscheckError
-from losscheck._core.results import VERDICTS, Summary
+from losscheck._core.results import VERDICTS, EndingState, Reason, Summary
 from losscheck._core.words import printable
 from losscheck._diagnose.causes import CAUSES
 from losscheck._rules import RULES
@@ -50,13 +51,15 @@ class Query:
     verdicts: Sequence[str] = ()
     kinds: Sequence[str] = ()
     causes: Sequence[str] = ()
+    endings: Sequence[str] = ()
     order: str = "severity"
 
     def __post_init__(self) -> None:
         """A misspelt name would hide every run, which looks like good news."""
         _check("--verdict", self.verdicts, VERDICTS)
         _check("--kind", self.kinds, [rule.name for rule in RULES])
-        _check("--cause", self.causes, [*(cause.name for cause in CAUSES), "unknown"])
+        _check("--cause", self.causes, [*(cause.name for cause in CAUSES), *get_args(Reason), "unknown"])
+        _check("--ending", self.endings, [*get_args(EndingState), *get_args(Reason)])
 
     def select(self, runs: Iterable[Summary]) -> tuple[Summary, ...]:
         return tuple(_ORDERS[self.order](filter(self._passes, runs)))
@@ -66,14 +69,16 @@ class Query:
         has_event = any(
             _allows(self.kinds, one.kind) and _allows(self.causes, one.cause) for one in run.events
         )
-        return _allows(self.verdicts, run.verdict) and (has_event or not (self.kinds or self.causes))
+        has_ending = _allows(self.endings, run.ending.state) or _allows(self.endings, run.ending.reason)
+        is_wanted = has_ending and _allows(self.verdicts, run.verdict)
+        return is_wanted and (has_event or not (self.kinds or self.causes))
 
 
 def _names(given: Sequence[str]) -> list[str]:
     return [name.strip().lower().replace("-", "_") for some in given for name in some.split(",")]
 
 
-def _allows(given: Sequence[str], name: str) -> bool:
+def _allows(given: Sequence[str], name: str | None) -> bool:
     return not given or name in _names(given)
 
 

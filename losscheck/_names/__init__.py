@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from losscheck._core.model import Role, Variant
+from losscheck._names.speed import speed_of
 from losscheck._names.spelling import words as words
 
 
@@ -108,6 +109,8 @@ def role_of(name: str) -> Role | None:
         return "epoch"
     if {"clip", "fraction"} <= said:
         return "clip_fraction"
+    if speed := speed_of(name):
+        return speed[0]
     if not said.isdisjoint(_SETTING):
         return None
     if "lr" in said or {"learning", "rate"} <= said:
@@ -132,6 +135,8 @@ def variant_of(name: str) -> Variant | None:
     role = role_of(name)
     if role == "kl" and is_update_kl(name):
         return "update"
+    if role in ("throughput", "step_time") and (speed := speed_of(name)):
+        return speed[1]
     if role == "loss" and not _BOX_LOSSES.isdisjoint(words(name)):
         return "box"
     return "stage" if " ".join(words(name)[-2:]) in _STAGES else None

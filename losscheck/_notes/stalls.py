@@ -27,15 +27,6 @@ DRIFT_NOISES = 2
 """A climb too small for a divergence, and still well clear of the noise."""
 
 
-def _crashed(context: Context) -> Note | None:
-    last = context.run.loss.order[-1]
-    crash = next((m for m in context.run.marks if m.code == "crash" and m.order >= last), None)
-    if crash is None:
-        return None
-    where = f"line {crash.line:,}" if crash.line else "the log"
-    return Note("crashed", f'After the last loss, {where} says "{crash.text.rstrip(".")}".', "warning")
-
-
 def _loss_stops(context: Context) -> Note | None:
     loss = context.run.loss
     for name, other in context.run.series.items():
@@ -127,9 +118,8 @@ def _reward_fell(context: Context) -> Note | None:
 
 
 def find_stalls(context: Context, events: Sequence[Event]) -> list[Note]:
-    """A failed run needs none of these, though a crash is always worth quoting."""
-    failed = any(not event.recovered for event in events)
-    checks = (_crashed, _loss_stops, _norm_is_nan, _no_signal, _collapsed, _drifts_up, _reward_fell)
-    if failed:
-        return [] if any(event.message for event in events) else list(filter(None, [_crashed(context)]))
+    """A run whose loss broke for good needs none of these."""
+    if any(not event.recovered for event in events):
+        return []
+    checks = (_loss_stops, _norm_is_nan, _no_signal, _collapsed, _drifts_up, _reward_fell)
     return [note for check in checks if (note := check(context))]

@@ -10,6 +10,7 @@ from losscheck._core.results import Event
 from losscheck._core.settings import Settings
 from losscheck._rules.collapse import COLLAPSE
 from losscheck._rules.context import Context
+from losscheck._rules.crash import CRASH
 from losscheck._rules.divergence import DIVERGENCE
 from losscheck._rules.events import measure
 from losscheck._rules.frozen import FROZEN
@@ -35,6 +36,7 @@ RULES: tuple[Rule[Any], ...] = (
     SCALE_COLLAPSE,
     FROZEN,
     COLLAPSE,
+    CRASH,
 )
 _BY_NAME = {rule.name: rule for rule in RULES}
 

@@ -9,8 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from losscheck._core.model import Ints, Note, Run, Series
+from losscheck._core.results import Ending
 from losscheck._core.rolling import middle
 from losscheck._core.words import named_step
+from losscheck._endings import find_ending
 from losscheck._signal.blow_ups import find_blow_ups
 from losscheck._signal.curve import Curve
 from losscheck._signal.planned import judged_part, points_at, rate_rises, without_planned
@@ -42,6 +44,10 @@ class Finding:
 class Context:
     run: Run
     bars: Bars
+
+    @cached_property
+    def ending(self) -> Ending:
+        return find_ending(self.run)
 
     @cached_property
     def usable(self) -> Ints:

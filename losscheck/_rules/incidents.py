@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from losscheck._core.model import Mark, Series
+from losscheck._endings import fatal_marks
 from losscheck._rules.context import Context, Finding
 from losscheck._rules.rule import Rule, Shape
 
@@ -42,8 +43,8 @@ def merge(context: Context, findings: list[Found], rules: Mapping[str, Rule[Any]
             merged[at] = host_rule, replace(host, end=found.end, recovered=found.recovered)
         elif not found.recovered:
             merged[at] = host_rule, replace(host, recovered=False)
-    for mark in context.run.marks:
-        if mark.kind == "fatal" and mark.code in rules:
+    for mark in fatal_marks(context.run):
+        if mark.code in rules:
             _add_fatal(context, merged, mark, rules)
     return sorted(merged, key=lambda one: (_span(loss, one[1])[0], one[0].shape in _LISTED_LAST))
 

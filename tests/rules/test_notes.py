@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from losscheck._core.model import Mark
 from tests.helpers import bumped, decay, judge
 
 STEADY = np.random.default_rng(0).uniform(0.9, 1.1, 600)
@@ -24,7 +23,6 @@ STAIRS = np.repeat([2, 1.4, 0.9], 200) * (1 + (STEADY - 1) / 5)
         ("loss_collapse", -np.geomspace(1, 1e13, 600), {}),
         ("loss_drift", bumped(decay(), 300, np.linspace(1, 1.3, 300)), {}),
         ("reward_fell", STEADY, {"kind": "rl", "roles": {"reward": np.sin(np.arange(600) / 130) * STEADY}}),
-        ("crashed", decay(), {"marks": (Mark("warning", 600, "crash", "torch.OutOfMemoryError"),)}),
         ("new_stage", bumped(decay(), 300, [1.5] * 300), {"roles": {"seq_len": np.repeat([512, 2048], 300)}}),
         ("rl_zero_loss", np.zeros(600), {"kind": "rl"}),
     ],

@@ -1,0 +1,195 @@
+import pytest
+
+from tests.endings.jobs import LOSSES, ending_of, report_of, steps, traceback, warnings_of
+
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+TIMEOUT = (
+    "[rank{0}]:[E304 ProcessGroupNCCL.cpp:563] [Rank {0}] Watchdog caught collective operation timeout\n"
+)
+PEER = "RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer [10.0.0.2]:21641"
+SLURM = "slurmstepd: error: *** STEP 41.0 ON gpu7 CANCELLED AT 2025-03-04T09:00:58{} ***\n"
+OOM_KILL = "slurmstepd: error: Detected 1 oom_kill event in StepId=41.0.\n"
+SUMMARY = "{'train_runtime': 20.1, 'train_samples_per_second': 158.8}\n"
+DIVERGED = "Model diverged with loss = NaN."
+
+
+def torchrun(status):
+    return (
+        "W0304 09:00:58.546 215 api.py:897] Sending process 8 closing signal SIGTERM\n"
+        f"E0304 09:00:58 215 api.py:869] failed (exitcode: {status}) local_rank: 1 (pid: 9) of binary: py\n"
+    ) + traceback("torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ")
+
+
+def bar(first, last, end=""):
+    frame = "\r{0:3}%|#####     | {0}/100 [00:12<00:09, 17.92it/s, loss={1:.4f}]"
+    return "".join(frame.format(at, LOSSES[at]) for at in range(first, last + 1)) + end
+
+
+DEATHS = {
+    "a rank's exception, not the others' timeouts": (
+        TIMEOUT.format(0) + traceback("IndexError: no row 7", "[rank3]: ") + TIMEOUT.format(1) + torchrun(-6),
+        ("crashed", "exception", "IndexError: no row 7", False),
+    ),
+    "the first of two ranks": (
+        traceback("KeyError: 'label'", "[rank2]: ") + traceback(OOM, "[rank0]: ") + torchrun(1),
+        ("crashed", "exception", "KeyError: 'label'", False),
+    ),
+    "a timeout, not the abort or the time limit after it": (
+        TIMEOUT.format(1) + torchrun(-6) + SLURM.format(" DUE TO TIME LIMIT"),
+        ("crashed", "communication", "Watchdog caught", True),
+    ),
+    "a killed rank, not its peer": (
+        traceback(PEER, "[rank0]: ") + torchrun(-9),
+        ("crashed", "communication", "failed (exitcode: -9)", None),
+    ),
+    "the scheduler knows why it was killed": (
+        traceback("RuntimeError: DataLoader worker (pid 9) is killed by signal: Killed.")
+        + SLURM.format("")
+        + OOM_KILL,
+        ("crashed", "out_of_memory", "Detected 1 oom_kill", False),
+    ),
+    "a lost node": (
+        SLURM.format(" DUE TO NODE FAILURE") + traceback(PEER),
+        ("crashed", "communication", "*** STEP 41.0", True),
+    ),
+    "errors of a job that was told to stop": (
+        SLURM.format(" DUE TO PREEMPTION") + traceback("OSError: handle is closed") + "Killed\n",
+        ("interrupted", "preempted", "*** STEP 41.0", True),
+    ),
+    "the time limit behind a SIGTERM": (
+        "Received 15 death signal, shutting down workers\n" + SLURM.format(" DUE TO TIME LIMIT"),
+        ("interrupted", "time_limit", "*** STEP 41.0", True),
+    ),
+    "Slurm cancels the rest of a dead job": (
+        "srun: error: gpu7: task 1: Exited with exit code 1\n"
+        + SLURM.format("")
+        + "srun: error: gpu7: task 0: Killed\n",
+        ("crashed", None, "exit code 1", None),
+    ),
+    "Ctrl-C": (traceback("KeyboardInterrupt"), ("interrupted", "cancelled", "KeyboardInterrupt", True)),
+    "the last of a chain": (
+        traceback("KeyError: 'a'\n\nDuring handling of the above exception, another exception occurred:\n")
+        + traceback("ValueError: bad sample"),
+        ("crashed", "exception", "ValueError: bad sample", False),
+    ),
+    "the clearest of a chain": (
+        traceback(f"{OOM}\n\nDuring handling of the above exception, another exception occurred:\n")
+        + traceback("AttributeError: no attribute 'close'"),
+        ("crashed", "out_of_memory", OOM, False),
+    ),
+    "a loader worker's own exception": (
+        traceback("KeyError: Caught KeyError in DataLoader worker process 0.")
+        + "Original "
+        + traceback("KeyError: 'image'"),
+        ("crashed", "data_loader", "KeyError: 'image'", False),
+    ),
+    "an exception with an odd name": (
+        traceback("StopIteration"),
+        ("crashed", "exception", "StopIteration", False),
+    ),
+    "a traceback sent through a logger": (
+        traceback(OOM, "trainer INFO "),
+        ("crashed", "out_of_memory", OOM, False),
+    ),
+    "a summary after a fatal message": (
+        "Batch 61: Invalid loss, terminating training\n" + SUMMARY,
+        ("crashed", "not_finite", "Invalid loss", False),
+    ),
+    "closing words on the way out of an error": (
+        traceback(OOM) + "Training finished.\n",
+        ("crashed", "out_of_memory", OOM, False),
+    ),
+    "a death while sampling": (
+        "Sample 1:\nOnce upon a time\n" + traceback(OOM),
+        ("crashed", "out_of_memory", OOM, False),
+    ),
+}
+
+
+@pytest.mark.parametrize(("tail", "expected"), DEATHS.values(), ids=DEATHS)
+def test_the_root_error(tail, expected):
+    ending = ending_of(steps() + tail)
+    state, reason, words, restart_helps = expected
+    assert (ending.state, ending.reason, ending.restart_helps) == (state, reason, restart_helps)
+    assert words in ending.message
+    assert (ending.step, ending.planned_steps) == (60, 100)
+
+
+def test_a_rank_that_dies_before_the_others_flush_their_output():
+    log = (
+        steps(1, 30)
+        + traceback(OOM, "[rank1]: ")
+        + steps(31, 60)
+        + traceback(PEER, "[rank0]: ")
+        + torchrun(1)
+    )
+    ending = ending_of(log)
+    assert (ending.reason, ending.rank, ending.line) == ("out_of_memory", 1, 34)
+
+
+def test_a_job_trains_on_in_the_seconds_that_slurm_gives_it():
+    assert ending_of(steps(1, 50) + SLURM.format(" DUE TO TIME LIMIT") + steps(51, 60)).reason == "time_limit"
+
+
+def test_a_restart_cannot_help_a_fault_that_has_come_back_at_the_same_step():
+    def resumed_until(last):
+        return steps() + TIMEOUT.format(0) + "Resuming from ckpt-40\n" + steps(41, last) + TIMEOUT.format(0)
+
+    assert ending_of(resumed_until(60)).restart_helps is False
+    assert ending_of(resumed_until(75)).restart_helps is True
+
+
+def test_a_bar_closes_after_the_error():
+    assert ending_of(bar(1, 58) + traceback(OOM) + bar(60, 60, "\n")).reason == "out_of_memory"
+    assert ending_of(bar(1, 50) + traceback(OOM) + bar(51, 60)).state == "incomplete"
+
+
+NO_DEATHS = {
+    "outlived": traceback(OOM) + steps(61, 61),
+    "an outlived fatal message": f"{DIVERGED}\n" + steps(61, 70),
+    "ignored": "Exception ignored in: <function Loader.__del__>\n" + traceback("AssertionError: not a child"),
+    "another thread's": "Exception in thread Thread-3:\n" + traceback("ValueError: upload failed"),
+    "the logger's": "--- Logging error ---\n" + traceback("TypeError: not enough arguments"),
+    "labelled": f"Generated: {DIVERGED}\n",
+    "under a heading": f"=== Sample at step 60 ===\nThe job printed\n{DIVERGED}\n",
+    "under a label": f"Prompt:\nWhat does this mean?\n{OOM}\n",
+    "in a fence": "Response:\n```\n" + traceback(OOM) + "```\n",
+    "in a chat": "<|im_start|>user\n" + traceback(OOM) + "Help!<|im_end|>\n",
+}
+
+
+@pytest.mark.parametrize("tail", NO_DEATHS.values(), ids=NO_DEATHS)
+def test_what_ends_nothing(tail):
+    report = report_of(steps() + tail)
+    assert (report.verdict, report.ending.state) == ("healthy", "incomplete")
+
+
+@pytest.mark.parametrize(
+    ("log", "state"),
+    [
+        (steps(1, 100), "finished"),
+        (steps(0, 99), "finished"),
+        (steps(1, 99), "incomplete"),
+        (steps(plan=""), "unknown"),
+        (steps() + "Early stopping at epoch 3\n", "finished"),
+        (steps(plan="") + SUMMARY, "finished"),
+        (steps() + traceback("ValueError: could not upload") + SUMMARY, "finished"),
+        ("".join(f"step {at}/100 loss {LOSSES[at]:.4f}\n" for at in range(7, 100, 7)), "finished"),
+        ("".join(f"step {at}/100 loss {LOSSES[at]:.4f}\n" for at in range(10, 100, 10)), "incomplete"),
+        ("".join(f"step {at}/100 loss {LOSSES[at]:.4f}\n" for at in range(0, 100, 10)), "finished"),
+        (steps(1, 50) + traceback(OOM) + "Resuming from ckpt-40\n" + steps(41, 100), "finished"),
+    ],
+)
+def test_the_plan(log, state):
+    assert ending_of(log).state == state
+
+
+def test_an_error_after_the_last_step_is_a_warning():
+    report = report_of(steps(1, 100) + traceback("OSError: [Errno 28] No space left on device"))
+    assert (report.verdict, report.ending.state) == ("healthy", "finished")
+    assert "No space left" in warnings_of(report)["crashed"]
+
+
+def test_an_interruption_changes_no_verdict():
+    report = report_of(steps() + traceback("KeyboardInterrupt"))
+    assert (report.verdict, list(warnings_of(report))) == ("healthy", ["interrupted"])

@@ -2,9 +2,7 @@
 
 import dataclasses
 import itertools
-import os
 import re
-import shutil
 
 import pytest
 
@@ -16,47 +14,6 @@ from losscheck._reports.html.scan import scan_html
 from losscheck._reports.view.report import AnalysisView
 from tests.helpers import SAMPLES, cli, decay, make_run
 from tests.reports import made
-
-FLAGS = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not os.environ.get("LOSSCHECK_REQUIRE_BROWSER"):
-        pytest.importorskip("playwright")
-        if chromium is None:
-            pytest.skip("chromium is not on PATH")
-    assert chromium, "LOSSCHECK_REQUIRE_BROWSER is set, but chromium is not on PATH"
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS.split())
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a page. A script error, a dialog or any request for something else fails the test."""
-    page, file, faults = browser.new_page(offline=True), tmp_path / "page.html", []
-    page.on("pageerror", faults.append)
-    page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on("request", lambda request: request.url != file.as_uri() and faults.append(request.url))
-
-    def open_page(text, width=1280, scheme="light"):
-        page.set_viewport_size({"width": width, "height": 800})
-        page.emulate_media(color_scheme=scheme)
-        file.write_text(text, encoding="utf-8")
-        page.goto(file.as_uri())
-        page.wait_for_selector(".js-plotly-plot .cartesianlayer")
-        return page
-
-    yield open_page
-    page.close()
-    assert not faults
 
 
 def page_of(*reports):
@@ -169,10 +126,10 @@ def test_one_hover_gives_every_panel_at_one_step_of_a_thinned_run(visit):
 def test_a_million_points_are_thinned_but_for_the_spike_and_its_window(visit):
     report = made.spiked(1_000_000, at=654_321)
     page = visit(page_of(report))
-    drawn = of_chart(page, "chart.data[0].y")
-    assert len(drawn) < 5000
-    assert max(drawn) == pytest.approx(report.events[0].peak, rel=1e-5)
+    assert len(of_chart(page, "chart.data[0].y")) < 5000
+    assert "off the scale, up to 2,000" in page.inner_text(".legend")
     page.click("[name=zoom]")
+    assert max(of_chart(page, "chart.data[0].y")) == pytest.approx(report.events[0].peak, rel=1e-5)
     assert set(range(654_302, 654_328)) <= set(of_chart(page, "chart.data[0].x"))
 
 

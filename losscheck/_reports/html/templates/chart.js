@@ -12,6 +12,7 @@ const MAX_DOTTED_POINTS = 80;
 const MAX_DRAWN_POINTS = 4000;
 const MAX_SHADED = 80;
 const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false };
+const TOUCH = matchMedia("(pointer: coarse)").matches;
 
 const isNumber = (value) => typeof value === "number";
 const spelt = (step) => step.toLocaleString("en-US", { maximumFractionDigits: 4 });
@@ -50,7 +51,7 @@ function multiples(low, high, spacing) {
 }
 
 function valueTicks({ low, high, log }, most) {
-  if (!log || high / low < 10) return multiples(low, high, roundSpacing(high - low, most));
+  if (!log || high / low < 5) return multiples(low, high, roundSpacing(high - low, most));
   const [foot, head] = [low, high].map(Math.log10);
   if (3 * (head - foot) > most) {
     return multiples(foot, head, Math.ceil((head - foot) / most)).map((power) => 10 ** power);
@@ -221,7 +222,7 @@ class Plot {
       plot_bgcolor: "rgba(0,0,0,0)",
       showlegend: false,
       hovermode: false,
-      dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger must scroll the page
+      dragmode: TOUCH ? false : "zoom", // a finger must scroll the page
       xaxis: stepAxis(chart, range, across),
       shapes: this.shapes(spans),
       annotations: [],
@@ -282,17 +283,25 @@ class Plot {
 
   drawLegend(traces) {
     const { chart } = this;
-    const has = (...symbols) => traces.some(({ marker }) => symbols.includes(marker.symbol));
+    const has = (symbol) => traces.some(({ marker }) => marker.symbol === symbol);
     const named = chart.panels.flatMap((panel) => panel.curves.slice(panel.title ? 0 : 1)).filter(({ faint }) => !faint);
     const items = [
       ...new Map(named.map(({ name, colour }) => [name, [swatch(colour), name]])).values(),
       chart.rollback && [swatch(COLOURS.healthy, "╎"), chart.rollback[1]],
       chart.stretches?.length > 1 && ["┊ resume"],
-      has("triangle-up", "triangle-down") && ["▲▼ off the scale"],
+      has("triangle-up") && ["▲ off the scale", this.peakText()],
+      has("triangle-down") && ["▼ off the scale"],
       has("x-thin-open") && [swatch(COLOURS.failed, "×"), "NaN or inf"],
-      [this.range ? "Double-click for the whole run" : "Drag to zoom"],
+      [TOUCH ? "Tap for the values" : this.range ? "Double-click for the whole run" : "Drag to zoom"],
     ];
     this.legend.replaceChildren(...items.filter(Boolean).map((parts) => make("span", {}, ...parts)));
+  }
+
+  // How high the first panel would go, where its axis cuts a peak off.
+  peakText() {
+    const [{ curves, scale }] = this.chart.panels;
+    const peak = curves.flatMap(({ y }) => y.filter(isNumber)).reduce((a, b) => Math.max(a, b), -Infinity);
+    return peak > scale.high * 1.00001 ? `, up to ${valueText(peak, 3)}` : "";
   }
 
   hideTip() {

@@ -33,16 +33,16 @@ def _find(context: Context, bars: CollapseSettings) -> Iterator[Finding]:
         return
     # The last point from which the loss is still `fall` times what it ends at, and its level there.
     bottom = middle(curve.height[-SETTLED_POINTS:])
-    is_high = curve.level >= bottom + log(bars.fall)
+    is_high = curve.trailing >= bottom + log(bars.fall)
     halved = np.flatnonzero(
-        is_high & (curve.steady < curve.level - log(2)) & (curve.trend < curve.level - log(2))
+        is_high & (curve.steady < curve.trailing - log(2)) & (curve.trend < curve.trailing - log(2))
     )
-    stays_low = np.maximum.accumulate(curve.steady[::-1])[::-1] < curve.level - log(2)
+    stays_low = np.maximum.accumulate(curve.steady[::-1])[::-1] < curve.trailing - log(2)
     halved = halved[stays_low[halved]] if len(halved) else halved
     if not len(halved):
         return
     half = int(halved[0])
-    base = float(curve.level[half])
+    base = float(curve.trailing[half])
     start = half + 1 - (first_at_most(-curve.steady[half::-1], 0, -base - log(CLEAR_FALL) / 2) or 1)
     if _is_cliff(run, curve, start, half, base, bars) and not _is_explained(run, curve, start, half):
         first = int(curve.index[start])
@@ -82,7 +82,7 @@ def _is_explained(run: Run, curve: Curve, start: int, half: int) -> bool:
         return True
     if (rate := run.get("learning_rate")) is None:
         return False
-    around = np.searchsorted(rate.order, run.loss.order[curve.index[[start - 2, half]]]).clip(
+    around = np.searchsorted(rate.order, run.loss.order[curve.index[[start - CLIFF_POINTS, half]]]).clip(
         max=len(rate) - 1
     )
     return bool(rate.value[around[1]] < rate.value[around[0]] / 2)

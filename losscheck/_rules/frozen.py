@@ -16,7 +16,7 @@ SURE_UNITS = 1000
 """Two batches do not give the same loss to four digits, time after time."""
 MOVING_UNITS = 10
 """A loss that moved by this many units of its last digit at each point cannot stop by rounding."""
-BEFORE_POINTS = 10
+BEFORE_POINTS = 4
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,8 @@ def _find(context: Context, bars: FrozenSettings) -> Iterator[Finding]:
         return
     start = len(values) - points
     unit, before = rounding_of(values[np.isfinite(values)]), values[max(0, start - BEFORE_POINTS) : start]
-    if len(before) == BEFORE_POINTS and middle(np.abs(np.diff(before))) > MOVING_UNITS * max(
-        unit, 1e-6 * abs(value)
-    ):
+    least_move = MOVING_UNITS * max(unit, 1e-6 * abs(value))
+    if len(before) == BEFORE_POINTS and middle(np.abs(np.diff(before))) > least_move:
         is_frozen = True
     else:
         # A mean over all the data repeats wherever the model does, and so does DPO's loss while the policy

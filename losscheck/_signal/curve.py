@@ -95,9 +95,12 @@ class Curve:
         """Where the loss was just before each point.
 
         The trailing median lags behind a steep fall, and the centred one is lifted by a lasting jump, so the
-        lower of them is right in both cases.
+        lower of them is right in both cases. The centred one starts to fall a little before a sudden drop, so
+        its latest value counts only as far as the point before bears it out.
         """
-        return np.minimum(self._trailing, _delayed(self.trend, max(1, self.window // 4)))
+        earlier = _delayed(self.trend, max(1, self.window // 4))
+        latest = _delayed(np.maximum(self.trend, self.height), 1)
+        return np.minimum(self.trailing, np.minimum(earlier, latest))
 
     @cached_property
     def noise(self) -> Floats:
@@ -131,14 +134,14 @@ class Curve:
         size = ahead - self.level
         # A running mean moves little from point to point, yet it wanders. Noise wanders both ways, and
         # a fall or an event only one way.
-        up, down = (centred(move, self.span, NOISE_QUANTILE) for move in (size, self._trailing - ahead))
+        up, down = (centred(move, self.span, NOISE_QUANTILE) for move in (size, self.trailing - ahead))
         noise = np.maximum(np.minimum(up, down), self.noise / sqrt(width))
         doubted = size[1 : self.window + 1]
         doubted -= self.opening_doubt[: len(doubted)]
         return Excess(width, size, noise)
 
     @cached_property
-    def _trailing(self) -> Floats:
+    def trailing(self) -> Floats:
         return trailing(self.height, self.window)
 
 

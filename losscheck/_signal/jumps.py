@@ -53,7 +53,7 @@ def _hits(curve: Curve, excess: Excess, bars: Bars) -> Iterator[tuple[int, int, 
     score = _score(excess.size, noise)
     tail = _end_of_tail(score, bars.gap_noises * doubt, bars.gap) if excess.width == 1 else np.inf
     starts, _ = stretches(is_large & ((excess.size >= noises * noise) | (score >= tail)))
-    sizes = np.maximum.reduceat(excess.size * is_large, starts) if len(starts) else np.zeros(0)
+    sizes = np.maximum.reduceat(np.where(is_large, excess.size, 0), starts) if len(starts) else np.zeros(0)
     noise = excess.noise[starts] + bars.least_noise
     holds = (sizes >= noises * noise) | (_score(sizes, noise) >= tail)
     yield from zip(starts.tolist(), [excess.width] * len(starts), sizes.tolist(), holds.tolist(), strict=True)

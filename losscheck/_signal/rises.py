@@ -55,7 +55,8 @@ def onset(curve: Curve, top: int, earliest: int, base: float, noise: float) -> i
     """The start of the rise that has reached `top`: the point from which the excess adds up to most."""
     margin = edge(float(curve.height[top]) - base, EDGE_NOISES * noise)
     above = curve.height[earliest:top] - np.maximum(curve.level[earliest:top], base) - margin
-    gains = above[::-1].cumsum()
+    # A bump in a fall does not begin back where the level was higher than the bump.
+    gains = np.where(curve.level[earliest:top] < curve.height[top], above, -np.inf)[::-1].cumsum()
     return top - 1 - int(gains.argmax()) if len(gains) and gains.max() > 0 else top
 
 

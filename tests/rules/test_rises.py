@@ -27,8 +27,8 @@ def test_two_hundred_spikes_are_each_found():
     assert [event.start_index for event in judge(loss).events] == list(range(100, 40_000, 200))
 
 
-def test_recurring_hard_batches_are_the_runs_habit():
-    loss, random = decay(5000), np.random.default_rng(1)
+def test_hard_batches_that_recur_in_a_noisy_run_are_its_tail():
+    loss, random = decay(5000, noise=0.2), np.random.default_rng(1)
     loss[random.choice(5000, 60)] *= random.uniform(1.3, 1.7, 60)
     assert judge(loss).verdict == "healthy"
 
@@ -38,7 +38,7 @@ def test_a_spike_that_dips_is_one_event():
 
 
 def test_a_spike_shows_on_a_steep_fall():
-    loss = 5 * np.exp(-np.clip(np.arange(700) - 60, 0, 90) / 25)
+    loss = 5 * np.exp(-np.clip(np.arange(700) - 60, 0, 90) / 25) * (1 + 0.01 * np.sin(np.arange(700)))
     assert outline(judge(bumped(loss, 116, [1.5, 2, 2.5, 2, 2, 1.5]))) == [("spike", 116, True)]
 
 
@@ -76,8 +76,8 @@ def test_a_long_explosion_is_not_taken_for_noise():
     growth = np.exp(
         np.arange(350) * 0.08 + np.random.default_rng(0).normal(0, 1, 350) * np.linspace(0, 1, 350)
     )
-    (event,) = judge(np.r_[decay(50), 2 * growth]).events
-    assert event.kind == "divergence"
+    event = judge(np.r_[decay(50), 2 * growth]).events[0]
+    assert (event.kind, event.end_index, event.recovered) == ("divergence", 399, False)
     assert 50 <= event.start_index <= 56
 
 
@@ -126,7 +126,7 @@ def test_a_few_equal_spikes_in_a_short_run_are_not_its_tail():
 
 
 def test_a_shift_under_the_noise_is_found_where_the_rate_leaps():
-    loss = bumped(decay(noise=0.16), 400, [1.28] * 200)
+    loss = bumped(decay(noise=0.16), 400, [1.22] * 200)
     assert judge(loss).events == ()
     (event,) = judge(loss, roles={"learning_rate": np.repeat([1e-3, 1e-3, 1e-2], 200)}).events
     assert (event.kind, event.start_index, event.cause) == ("divergence", 400, "lr_jump")

@@ -14,7 +14,7 @@ class SpikeSettings(RuleSettings):
     noises: float = bar(6.0, "A median of 3 or 9 points must be this many noises above the level.")
     lone_noises: float = bar(14.0, "One point must be this many, unless there is a gap below it.")
     gap: float = bar(1.0, "A gap: a peak this share higher above the level than the next highest.")
-    gap_noises: float = bar(8.0, "A point above a gap must be this many noises. Lower gaps are chance.")
+    gap_noises: float = bar(7.0, "A point above a gap must be this many noises. Lower gaps are chance.")
     rise: float = bar(0.14, "The least rise, as a share of the level. Data order moves a loss by 10%.")
     lone_rise: float = bar(0.3, "The least rise of one point. A hard batch adds up to a quarter.")
     slow_rise: float = bar(1.0, "The least rise of a slow or start-up hump. Warm-up adds up to half.")

@@ -60,9 +60,11 @@ def onset(curve: Curve, top: int, earliest: int, base: float, noise: float) -> i
     return top - 1 - int(gains.argmax()) if len(gains) and gains.max() > 0 else top
 
 
-def follow(curve: Curve, start: int, top: int, base: float, noise: float, lasting: float) -> Rise:
-    """The rise from `start`, which has left the level at `top`, followed until the loss is back."""
-    reach = float(curve.height[start : top + curve.window].max()) - base
+def follow(
+    curve: Curve, start: int, top: int, base: float, noise: float, lasting: float, reach: float | None = None
+) -> Rise:
+    """The rise from `start`, which has left the level at `top`, followed until most of `reach` is undone."""
+    reach = reach or float(curve.height[start : top + curve.window].max()) - base
     back = first_at_most(curve.steady, top + 1, base + edge(reach, noise))
     if back is None:
         # It never comes all the way back, but it may end close enough.

@@ -39,9 +39,11 @@ def _from_before_creep(curve: Curve, jumps: list[Rise], bars: Bars) -> Iterator[
         if len(held) > LULL_POINTS and held.max() - jump.base >= log1p(bars.hump):
             best = best or Best.of(curve, curve.window)
             before = max(jump.start - curve.window // 2 - 1, 0)
-            if best.at[before] >= since and best.above[before] >= log1p(bars.lasting):
-                base, noise = float(best.trend[best.at[before]]), float(curve.noise[best.at[before]])
-                jump = follow(curve, jump.start, jump.start + int(held.argmax()), base, noise, bars.lasting)
+            base = float(best.trend[best.at[before]])
+            creep = float(best.trend[before]) - base
+            if best.at[before] >= since and best.above[before] > 0 and creep >= log1p(bars.lasting):
+                top, noise = jump.start + int(held.argmax()), float(curve.noise[best.at[before]])
+                jump = follow(curve, jump.start, top, base, noise, bars.lasting, reach=creep)
         since = max(since, jump.end) if jump.end - jump.start > curve.window else since
         yield jump
 

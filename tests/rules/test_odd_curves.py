@@ -77,7 +77,7 @@ def test_a_long_event_does_not_swallow_later_ones():
 
 
 def test_a_blow_up_that_falls_back_to_its_creep_has_not_recovered():
-    creep = bumped(decay(), 200, np.r_[np.linspace(1, 1.45, 200), [1.45] * 200])
+    creep = bumped(decay(), 200, np.r_[np.linspace(1, 1.3, 200), [1.3] * 200])
     assert judge(creep).verdict == "healthy"
     assert judge(bumped(creep, 400, [5, 20, 50, 20, 5, 2])).verdict == "failed"
     back = np.r_[bumped(creep, 400, [5, 20, 50, 20, 5, 2])[:450], decay()[450:]]

@@ -67,7 +67,7 @@ def _level_before(curve: Curve, end: int) -> tuple[float, float]:
     before = curve.height[max(0, end - 2 * MIN_WINDOW) : end]
     if len(before) > 2 and (np.diff(before) < 0).all():
         return float(before[-1]), 0.0
-    return middle(before[-MIN_WINDOW:]), float(curve.calm(curve.noise)[end - 1])
+    return middle(before[-MIN_WINDOW:]), float(curve.calm_noise[end - 1])
 
 
 RESUME_JUMP = Rule(

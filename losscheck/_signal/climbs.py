@@ -33,10 +33,9 @@ class Best:
     above: Floats
 
     @classmethod
-    def of(cls, curve: Curve, window: int) -> Best:
-        level = curve.trend if window == curve.window else trend(curve.height, window)
+    def of(cls, curve: Curve, window: int, level: Floats) -> Best:
         places = np.arange(len(curve))
-        error = TREND_ERRORS * curve.calm(curve.noise) / np.sqrt(np.minimum(2 * places + 1, window))
+        error = TREND_ERRORS * curve.calm_noise / np.sqrt(np.minimum(2 * places + 1, window))
         ceiling = level + error
         doubt = curve.opening_doubt[::2][: len(curve)]
         ceiling[: len(doubt)] = np.maximum(ceiling[: len(doubt)], level[: len(doubt)] + doubt)
@@ -48,10 +47,14 @@ class Best:
 
 def find_climbs(curve: Curve, bars: Bars) -> Iterator[Climb]:
     """The narrowest window first. Several windows may find one climb."""
-    window = curve.window
-    while window == curve.window or window * NOISE_WINDOWS <= len(curve):
-        yield from _climbs(Best.of(curve, window), bars)
+    window, level = curve.window, curve.trend
+    # Where a trend never rises as far as the bar, a smoother one does not either.
+    while (level - np.minimum.accumulate(level)).max() >= log1p(min(bars.climb, bars.hump)):
+        yield from _climbs(Best.of(curve, window, level), bars)
         window = 4 * window + 1
+        if window * NOISE_WINDOWS > len(curve):
+            return
+        level = trend(curve.height, window)
 
 
 def _climbs(best: Best, bars: Bars) -> Iterator[Climb]:

@@ -19,6 +19,8 @@ WIDTHS = (1, 3, 9)
 """A jump is sought in single points and in medians of this many. Wider rises show in the level itself."""
 NOISE_WINDOWS, NOISE_SHARE = 8, 40
 """The noise is taken over eight windows, or 1/40 of a long run, or else it is somewhere low by chance."""
+NOISE_SAMPLES = 1000
+"""This many points give a quantile to a few percent."""
 NOISE_QUANTILE = 0.8
 """High enough to see a skewed tail, and low enough that events may fill a fifth of the points."""
 CALM_MARGIN = 2.0
@@ -28,6 +30,7 @@ RARE = 0.02
 FIRST_LOSS_LIMIT = 3.0
 """A first loss beyond this many times the next few says nothing about its size, unless it goes on to 0."""
 _LEAST_NOISE = 1e-6
+_GOLDEN_RATIO = (1 + sqrt(5)) / 2
 
 
 @dataclass(frozen=True)
@@ -108,11 +111,15 @@ class Curve:
         # In a falling curve most points are their own median, so the bends between points count too.
         bends = np.abs(np.diff(self.height, 2)) / 2 if len(self) > 2 else np.zeros(1)
         bends = np.concatenate([bends[:1], bends, bends[-1:]])[: len(self)]
-        scatter = centred(self.height - self.trend, self.span, NOISE_QUANTILE)
-        noise: Floats = np.maximum(scatter, centred(bends, self.span)).clip(min=_LEAST_NOISE)
+        scatter = self._typical(self.height - self.trend, NOISE_QUANTILE)
+        noise: Floats = np.maximum(scatter, self._typical(bends, 0.5)).clip(min=_LEAST_NOISE)
         if self.rounding:
             return np.maximum(noise, np.log1p(self.rounding / 2 / np.exp(self.trend)))
         return noise
+
+    @cached_property
+    def calm_noise(self) -> Floats:
+        return self.calm(self.noise)
 
     @cached_property
     def opening_doubt(self) -> Floats:
@@ -128,13 +135,23 @@ class Curve:
         before = np.minimum(_delayed(noise, self.span // 2), _delayed(noise, self.span))
         return np.minimum(noise, CALM_MARGIN * before)
 
+    def _typical(self, values: Floats, share: float) -> Floats:
+        """A quantile over the span around each point. A long span is sampled, one point from each block."""
+        block = self.span // NOISE_SAMPLES
+        if block < 2:
+            return centred(values, self.span, share)
+        # The place in the block varies, so that a pattern which recurs is not sampled at one phase.
+        blocks = np.arange(-(-len(values) // block))
+        places = ((blocks + blocks * _GOLDEN_RATIO % 1) * block).astype(int).clip(max=len(values) - 1)
+        return np.repeat(centred(values[places], self.span // block, share), block)[: len(values)]
+
     def _excess(self, width: int) -> Excess:
         smooth = self.height if width == 1 else self.steady if width == 3 else centred(self.height, width)
         ahead = np.append(smooth[width // 2 : len(self) - width // 2], np.full(width - 1, -np.inf))
         size = ahead - self.level
         # A running mean moves little from point to point, yet it wanders. Noise wanders both ways, and
         # a fall or an event only one way.
-        up, down = (centred(move, self.span, NOISE_QUANTILE) for move in (size, self.trailing - ahead))
+        up, down = (self._typical(move, NOISE_QUANTILE) for move in (size, self.trailing - ahead))
         noise = np.maximum(np.minimum(up, down), self.noise / sqrt(width))
         doubted = size[1 : self.window + 1]
         doubted -= self.opening_doubt[: len(doubted)]

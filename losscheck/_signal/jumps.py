@@ -26,7 +26,7 @@ _LARGEST_EXPONENT = 100
 def find_jumps(curve: Curve, bars: Bars) -> Iterator[Rise]:
     """In the order in which they begin. One may lie inside a longer one."""
     found = sorted(hit for excess in curve.excesses for hit in _hits(curve, excess, bars))
-    noise = curve.calm(curve.noise)
+    noise = curve.calm_noise
     busy_until = outer_end = -1
     for at, width, size, holds_in_chaos in found:
         ahead = curve.height[at : at + width]

@@ -37,7 +37,7 @@ def _from_before_creep(curve: Curve, jumps: list[Rise], bars: Bars) -> Iterator[
     for jump in jumps:
         held = curve.steady[jump.start : jump.end + 1]
         if len(held) > LULL_POINTS and held.max() - jump.base >= log1p(bars.hump):
-            best = best or Best.of(curve, curve.window)
+            best = best or Best.of(curve, curve.window, curve.trend)
             before = max(jump.start - curve.window // 2 - 1, 0)
             base = float(best.trend[best.at[before]])
             creep = float(best.trend[before]) - base

@@ -34,7 +34,9 @@ def _in_logged_counts(saved: Sequence[NamedCheckpoint], run: Run) -> Sequence[Na
     if run.facts.framework == "ultralytics" or (logged.min() == 1 and any(one.epoch == 0 for one in saved)):
         saved = [one if one.epoch is None else one._replace(epoch=one.epoch + 1) for one in saved]
     if epochs and run.step_kind != "epoch":
-        updates = _updates_per_step([one for one in saved if is_lightning(one.path)], epochs)
+        updates = _updates_per_step(
+            [one for one in saved if is_lightning(one.path) and one.step and one.epoch is not None], epochs
+        )
         saved = [
             one._replace(step=one.step // updates if one.step and updates else None)
             if is_lightning(one.path)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from losscheck._checkpoints.names import is_training_state, is_weights
 from losscheck._storage.sources import Disk, Entry, Place, Source, Store, below, is_url, redact
@@ -14,10 +15,12 @@ from losscheck._storage.sources import Disk, Entry, Place, Source, Store, below,
 MAX_DEPTH = 4
 """verl's checkpoints are the deepest, at three levels. The limit also ends a loop of links."""
 
-_TEXT = re.compile(
-    r"(?i).*\.(?:json|txt|md|ya?ml|toml|py|jinja|model|log|csv|tiktoken)|(?:.*/)?(?:latest|\.\w+)"
+_NO_WEIGHTS = re.compile(
+    r"(?i).*\.(?:jsonl?|txt|md|ya?ml|toml|py|jinja|model|vocab|log|csv|tiktoken|png|jpg|metadata)"
+    r"|(?:.*/)?(?:latest|\.\w+|events\.out\..*)"
 )
 _SHARD = re.compile(r"(.*-)(\d+)(-of-)(\d{1,6})(\D*)")
+_ZERO_RANK = re.compile(r"(.*zero_pp_rank_)(\d{1,6})(_.*)")
 _RANK = re.compile(r"(.*world_size_)(\d{1,6})(_rank_)(\d+)(\D*)")
 
 
@@ -77,7 +80,7 @@ class Folder:
 
 
 def holds_model(file: Source) -> bool:
-    return not _TEXT.fullmatch(file.name) and not is_training_state(file.name)
+    return not _NO_WEIGHTS.fullmatch(file.name) and not is_training_state(file.name)
 
 
 def lost_weights(files: Sequence[Source]) -> str | None:
@@ -97,7 +100,10 @@ def listed_faults(files: Sequence[Source]) -> Iterator[str]:
     yield from (f"{file.name} is empty" for file in files if not file.size)
     names = {file.name for file in files}
     wanted = (name for first in sorted(set(map(_first_shard, names))) for name in _all_shards(first))
-    yield from (f"{name} is missing" for name in wanted if name not in names)
+    # DeepSpeed's names do not say how many ranks there are, but each calls for the one before it.
+    ranks = (found for name in sorted(names) if (found := _ZERO_RANK.fullmatch(name)) and int(found[2]))
+    before = (f"{found[1]}{int(found[2]) - 1}{found[3]}" for found in ranks)
+    yield from (f"{name} is missing" for name in chain(wanted, before) if name not in names)
 
 
 def _first_shard(name: str) -> str:

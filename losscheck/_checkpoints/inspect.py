@@ -8,8 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from losscheck._checkpoints.files import Folder, lost_weights
+from losscheck._checkpoints.formats import contents_of
 from losscheck._checkpoints.names import checkpoint_named, is_lightning
-from losscheck._checkpoints.tensors import DamagedFileError, contents_of
+from losscheck._checkpoints.tensors import DamagedFileError
 from losscheck._checkpoints.verify import Progress, verify_all
 from losscheck._core.errors import LogError
 from losscheck._core.model import Checkpoint, Note, Run, Verification

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 _WEIGHTS = re.compile(
-    r"(?i)(.+?)(\.(pt|pth|ckpt|bin|safetensors|h5|hdf5|keras|weights|caffemodel|pdparams|nemo|tar))+"
+    r"(?i)(.+?)(\.(pt|pth|ckpt|bin|safetensors|h5|hdf5|keras|weights|caffemodel|pdparams|nemo|tar|distcp))+"
 )
 _TENSORFLOW = re.compile(r"(.*ckpt-(\d+))\.(index|meta|data-\d+-of-\d+)")
 _GLOVE = re.compile(r"(?!.*(?:gradsq|train|val|data|shard|cooccur)).+\.(\d{3})\.(bin|txt)")
@@ -18,12 +18,15 @@ _NUMBERED = re.compile(r"(?i)(?:checkpoint|ckpt|model)[-_](?:\d+_)?(\d+)")
 _FOLDER = re.compile(
     r"(?i)(?:checkpoint[-_]?)?(?:global_?step|step|iter|epoch)[-_=]?\d+(-unsharded)?|(?:checkpoint|ckpt)[-_]\d+"
 )
-_LIGHTNING = re.compile(r"epoch=(\d+)-step=(\d+)(?:-.*)?\.ckpt")
+_LIGHTNING = re.compile(r".*(?<![a-z])step=\d+.*\.ckpt")
 _TIMM = re.compile(r"checkpoint-(\d+)\.pth\.tar")
-_NOT_THE_MODEL = re.compile(r"(?i)optim|sched|rng|meta|sample|scaler")
+_BESIDE_THE_MODEL = re.compile(r"(?i)(?<![a-z])(?:meta(?:data)?|samples?)(?![a-z=])")
 _TRAINING_STATE = re.compile(
-    r"(?i)optim(?!ized)|sched|rng|random_states|sampler|scaler|training_args|extra_state|dataloader|^data\.pt$"
+    r"(?i)(?:^|/)(?:lr_)?(?:optim(?!ized)|sched|rng|random_states|sampler|scaler|training_args|extra_state)"
+    r"|[-_.](?:optim(?:izer)?|sched(?:uler)?|scaler|rng_state)(?:[-_]?(?:states?|dict|step|epoch|iter|\d))*\."
+    r"|dataloader|^data\.pt$"
 )
+"""The word begins or ends the name. Megatron's model_optim_rng.pt and sgd_scheduler_best.pt hold weights."""
 
 
 class NamedCheckpoint(NamedTuple):
@@ -40,8 +43,6 @@ def checkpoint_named(name: str, is_folder: bool) -> NamedCheckpoint | None:
     """The checkpoint that a file or folder of this name is."""
     if is_folder:
         stem = name if _FOLDER.fullmatch(name) else None
-    elif found := _LIGHTNING.fullmatch(name):
-        return NamedCheckpoint(name, int(found[2]), int(found[1]))
     elif found := _TIMM.fullmatch(name):
         return NamedCheckpoint(name, None, int(found[1]))
     elif found := _TENSORFLOW.fullmatch(name):
@@ -49,7 +50,10 @@ def checkpoint_named(name: str, is_folder: bool) -> NamedCheckpoint | None:
     elif (found := _GLOVE.fullmatch(name)) and (found[2] == "bin" or "vec" in name):
         return NamedCheckpoint(name, int(found[1]), int(found[1]))
     else:
-        stem = found[1] if (found := _WEIGHTS.fullmatch(name)) and not _NOT_THE_MODEL.search(name) else None
+        found = _WEIGHTS.fullmatch(name)
+        stem = (
+            found[1] if found and not is_training_state(name) and not _BESIDE_THE_MODEL.search(name) else None
+        )
     if stem is None:
         return None
     step, epoch = _STEP.search(stem), _EPOCH.search(stem)

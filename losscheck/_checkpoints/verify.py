@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from losscheck._checkpoints.distcp import Piece, distcp_contents, indexed_pieces
 from losscheck._checkpoints.files import holds_model, listed_faults, lost_weights
 from losscheck._checkpoints.finite import bad_value
+from losscheck._checkpoints.formats import contents_of
 from losscheck._checkpoints.names import is_weights
-from losscheck._checkpoints.tensors import Contents, DamagedFileError, contents_of
+from losscheck._checkpoints.tensors import Contents, DamagedFileError
 from losscheck._core.model import Verification
 from losscheck._core.words import count, listing
 from losscheck._storage.pickles import saved_attributes
@@ -25,9 +27,10 @@ NAMED_TENSORS = 3
 
 _INDEXED = re.compile(r"((?:pytorch_)?model)-\d+-of-\d+(\.\w+)")
 _STATE = {
-    "optimizer": re.compile(r"(?i)optim(?!.*sched)|(?<![a-z])opt(?:_state|_state_dict)?$"),
+    "optimizer": re.compile(r"(?i)optim(?!.*sched)|(?<![a-z])opt(?:_state|_state_dict)?$|param_groups"),
     "scheduler": re.compile(r"(?i)sched|extra_state_world"),
     "scaler": re.compile(r"(?i)scaler|MixedPrecision|amp_scaling"),
+    "trainer": re.compile(r"^trainer_state\.json"),
 }
 """How files, and the keys inside them, are named."""
 
@@ -54,15 +57,20 @@ def _verify(files: Sequence[Source], advance: Callable[[int], None]) -> Verifica
     binary = [file for file in files if is_weights(file.basename)]
     if fault := lost_weights(files) or next(listed_faults(binary), None):
         return Verification("damaged", fault, resumable=False)
-    if len(files) > len(binary) and (index := _missing_index(files)):
+    if index := _missing_index(files, is_folder=len(files) > len(binary)):
         return Verification("damaged", f"{index} is missing", resumable=False)
     contents: dict[Source, Contents] = {}
     bad: dict[str, str] = {}
+    pieces: dict[str, list[Piece]] = {}
     try:
         for file in files:
-            if file.name.endswith((".index.json", "trainer_state.json")):
+            if file.name.endswith(".metadata"):
+                pieces |= indexed_pieces(file)
+                _check_listed(pieces, files)
+            elif file.name.endswith((".index.json", "trainer_state.json")):
                 _check_json(file, files)
-            elif file in binary and (found := _read(file, advance, bad)):
+        for file in binary:
+            if found := _read(file, pieces.get(file.name), advance, bad):
                 contents[file] = found
         state = _saved_state(files, contents)
         lacks = tuple(part for part in _needed(files) if part not in state)
@@ -73,7 +81,7 @@ def _verify(files: Sequence[Source], advance: Callable[[int], None]) -> Verifica
             "unchecked", f"{file.name} cannot be read: {str(error.strerror or error).lower()}"
         )
 
-    unread = [file.name for file in files if holds_model(file) and file not in contents]
+    unread = _unread(files, contents)
     step = next(
         (one.step for file, one in contents.items() if one.step is not None and holds_model(file)), None
     )
@@ -82,23 +90,40 @@ def _verify(files: Sequence[Source], advance: Callable[[int], None]) -> Verifica
     if bad:
         return Verification("not_finite", _describe(bad), resumable, tuple(bad), state, lacks, step)
     if unread:
-        return Verification("unchecked", f"{unread[0]} is in a format that is not read", resumable, (), state)
+        return Verification("unchecked", unread, resumable, (), state)
     return Verification("ok", None, resumable, (), state, lacks, step)
 
 
-def _missing_index(files: Sequence[Source]) -> str | None:
-    """transformers finds shards only through their index."""
+def _unread(files: Sequence[Source], contents: dict[Source, Contents]) -> str | None:
+    """Why the weights are not known to be finite."""
+    models = [file for file in files if holds_model(file)]
+    largest = max((file.size for file in models if file in contents and contents[file].tensors), default=0)
+    for file in models:
+        # Beside weights that were read, a smaller file of an unknown kind is something else.
+        if file not in contents and (is_weights(file.basename) or file.size >= largest):
+            return f"{file.name} is in a format that is not read"
+    return None if largest else f"{models[0].name} holds no tensor of floats"
+
+
+def _missing_index(files: Sequence[Source], is_folder: bool) -> str | None:
+    """Shards are found only through their index, which is written last."""
     names = {file.name for file in files}
-    wanted = (
-        found.expand(r"\1\2.index.json") for name in sorted(names) if (found := _INDEXED.fullmatch(name))
-    )
-    return next((index for index in wanted if index not in names), None)
+    indexed = {posixpath.dirname(name) for name in names if name.endswith(".metadata")}
+    for name in sorted(names):
+        if name.endswith(".distcp") and posixpath.dirname(name) not in indexed:
+            return below(posixpath.dirname(name), ".metadata")
+        found = _INDEXED.fullmatch(name)
+        if found and is_folder and (index := found.expand(r"\1\2.index.json")) not in names:
+            return index
+    return None
 
 
-def _read(file: Source, advance: Callable[[int], None], bad: dict[str, str]) -> Contents | None:
+def _read(
+    file: Source, pieces: Sequence[Piece] | None, advance: Callable[[int], None], bad: dict[str, str]
+) -> Contents | None:
     """Adds each tensor that is not finite to `bad`, with "NaN" or "inf"."""
     with file.open().raw() as stream:
-        contents = contents_of(stream, file.name)
+        contents = distcp_contents(stream, file.size, pieces) if pieces else contents_of(stream, file.name)
         if contents and (holds_model(file) or _STATE["optimizer"].search(file.name)):
             prefix = "" if holds_model(file) else f"{file.name}:"
             for tensor in sorted(contents.tensors, key=lambda tensor: tensor.start):
@@ -116,14 +141,17 @@ def _check_json(file: Source, files: Sequence[Source]) -> None:
             shards = set(map(str, json.load(stream).get("weight_map", {}).values()))
     except (ValueError, AttributeError, RecursionError):
         raise DamagedFileError("is cut or corrupt: it is not whole JSON") from None
-    names = {other.name for other in files}
-    for shard in sorted(shards):
-        if below(posixpath.dirname(file.name), shard) not in names:
-            raise DamagedFileError(f"lists {shard}, which is missing")
+    _check_listed((below(posixpath.dirname(file.name), shard) for shard in shards), files)
+
+
+def _check_listed(shards: Iterable[str], files: Sequence[Source]) -> None:
+    if missing := set(shards) - {file.name for file in files}:
+        raise DamagedFileError(f"lists {min(missing)}, which is missing")
 
 
 def _saved_state(files: Sequence[Source], contents: dict[Source, Contents]) -> tuple[str, ...]:
-    names = [file.name for file in files if not holds_model(file) and not file.name.endswith(".json")]
+    others = (file.name for file in files if not holds_model(file))
+    names = [name for name in others if name == "trainer_state.json" or not name.endswith(".json")]
     names += [key for one in contents.values() for key in one.keys]
     return tuple(part for part, pattern in _STATE.items() if any(map(pattern.search, names)))
 
@@ -132,6 +160,8 @@ def _needed(files: Sequence[Source]) -> Iterator[str]:
     """Only Trainer is known to always have a scheduler. Without its file it skips the optimizer's too."""
     yield "optimizer"
     by_name = {file.name: file for file in files}
+    if "training_args.bin" in by_name:  # It is written last, and a resume without it crashes.
+        yield "trainer"
     if "latest" in by_name:  # DeepSpeed keeps both inside its own files.
         return
     if "trainer_state.json" in by_name or "training_args.bin" in by_name:

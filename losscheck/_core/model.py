@@ -187,7 +187,7 @@ class Verification:
     """Names of tensors."""
     holds: tuple[str, ...] = ()
     lacks: tuple[str, ...] = ()
-    """Of "optimizer", "scheduler" and "scaler": those saved, and those that a resume would miss."""
+    """Of "optimizer", "scheduler", "scaler" and "trainer": those saved, and those that a resume misses."""
     step: float | None = None
     """As the checkpoint itself gives it."""
     has_weights: bool = True

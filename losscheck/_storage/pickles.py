@@ -72,7 +72,10 @@ def pickle_in(archive: zipfile.ZipFile) -> zipfile.ZipInfo | None:
 def read_pickle(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Any:
     if member.file_size > MAX_PICKLE_BYTES:
         raise PickleError(f"its pickle is larger than {MAX_PICKLE_BYTES >> 20} MB")
-    content = archive.read(member)
+    return unpickled(archive.read(member))
+
+
+def unpickled(content: bytes) -> Any:
     try:
         return _Unpickler(io.BytesIO(content), encoding="latin-1").load()
     except Exception as error:  # pickle documents no closed list of errors

@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -39,6 +40,21 @@ def _rebuild_tensor_v2():
     raise AssertionError("the pickle's code was run")
 
 
+def _rebuild_from_type_v2():
+    raise AssertionError("the pickle's code was run")
+
+
+class WithAttributes:
+    """A tensor of a subclass, such as DTensor, or one on which a framework has set attributes."""
+
+    def __init__(self, values):
+        self.values = values
+
+    def __reduce__(self):
+        rebuild, arguments = _Pickler.reducer_override(None, self.values)
+        return _rebuild_from_type_v2, (rebuild, dict, arguments, {"note": 1})
+
+
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value):
         if not isinstance(value, np.ndarray):
@@ -65,6 +81,25 @@ def torch_zip(path, saved):
         for key, storage in enumerate(pickler.storages):
             archive.writestr(f"archive/data/{key}", storage)
     return path
+
+
+def distcp(folder, tensors):
+    """As torch.distributed.checkpoint saves them, with each tensor on a rank of its own."""
+    places = {}
+    for rank, (name, values) in enumerate(tensors.items()):
+        file = torch_zip(folder / f"__{rank}_0.distcp", values)
+        content = file.read_bytes()
+        file.write_bytes(content * 2)
+        for offset in (0, len(content)):
+            place = SimpleNamespace(relative_path=file.name, offset=offset, length=len(content))
+            places[_Index(name)] = place
+    (folder / ".metadata").write_bytes(pickle.dumps(SimpleNamespace(storage_data=places)))
+    return folder
+
+
+class _Index:
+    def __init__(self, fqn):
+        self.fqn = fqn
 
 
 def trainer_folder(out, values=None, steps=(100, 200, 300)):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from losscheck._checkpoints import finite
-from tests.checkpoints.made import ONES, cut, safetensors, torch_zip, trainer_folder
+from tests.checkpoints.made import ONES, WithAttributes, cut, distcp, safetensors, torch_zip, trainer_folder
 from tests.helpers import cli
 from tests.runs.trees import checkpoints, loss, table
 
@@ -215,4 +215,50 @@ def test_lightning_is_dated_by_its_batches_whatever_its_name_counts(tmp_path, up
         (100, None),
         (200, "nan"),
         (200, "nan"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "saved", "state", "resumable"),
+    [
+        ("model.pt", {"w": WithAttributes(NAN)}, "not_finite", False),
+        ("model.pt", {"w": [1.0, float("nan")]}, "unchecked", None),
+        ("model.pt", ({"w": ONES}, {"state": {}, "param_groups": [{"lr": 1}]}), "ok", True),
+        ("sgd_scheduler_best.pt", {"w": ONES}, "ok", False),
+        ("metaformer_epoch_3.pt", {"w": NAN}, "not_finite", False),
+        ("iter_0001000/mp_rank_00/model_optim_rng.pt", {"model": ONES, "optimizer": [ONES]}, "ok", True),
+        ("global_step5/zero_pp_rank_1_mp_rank_00_model_states.pt", {"module": ONES}, "damaged", False),
+    ],
+)
+def test_ways_of_saving(tmp_path, name, saved, state, resumable):
+    (tmp_path / "out").mkdir()
+    torch_zip(tmp_path / "out" / name, saved)
+    assert [(one["state"], one["resumable"]) for one in listed(tmp_path)] == [(state, resumable)]
+
+
+def test_a_save_that_was_killed_before_the_trainers_state_cannot_be_resumed(out):
+    torch_zip(out / "checkpoint-300/training_args.bin", Arguments(fp16=False))
+    (out / "checkpoint-300/trainer_state.json").unlink()
+    assert listed(out)[-1]["lacks"] == ["trainer"]
+
+
+def test_a_small_file_of_another_kind_leaves_the_weights_checked(out):
+    (out / "checkpoint-100/extra.pkl").write_bytes(b"x")
+    (out / "checkpoint-200/flax_model.msgpack").write_bytes(bytes(9999))
+    assert [one["state"] for one in listed(out)] == ["ok", "unchecked", "ok"]
+
+
+def test_a_distributed_checkpoint(tmp_path):
+    for step in range(1, 8):
+        distcp(tmp_path / f"step-{step}", {"w": NAN if step == 2 else ONES, "optimizer.state.w": ONES})
+    cut(tmp_path / "step-3/__1_0.distcp")
+    (tmp_path / "step-4/__1_0.distcp").unlink()
+    (tmp_path / "step-5/.metadata").unlink()
+    cut(tmp_path / "step-6/.metadata")
+    (tmp_path / "step-7/.metadata").write_bytes(b"N.")
+    assert [(one["state"], one["resumable"], *one["not_finite"]) for one in listed(tmp_path)] == [
+        ("ok", True),
+        ("not_finite", True, "w"),
+        *[("damaged", False)] * 4,
+        ("unchecked", None),
     ]

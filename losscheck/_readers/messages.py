@@ -76,7 +76,9 @@ def mark_of(text: str, order: int, line: int | None = None) -> Mark | None:
     for kind, code, pattern in _PATTERNS if _HINT.search(lower) else ():
         if not (found := pattern.search(lower)):
             continue
-        if kind in ("checkpoint", "resume") and _UNDONE.search(lower, max(0, found.start() - 20)):
+        undone = kind in ("checkpoint", "resume") and _UNDONE.search(lower, max(0, found.start() - 20))
+        # After a path, None and False are the values of other settings.
+        if undone and not (undone[0] in ("none", "false") and "/" in lower[found.end() : undone.start()]):
             return None
         step = _STEP.search(lower, found.start())
         path = _PATH.search(text, found.start()) if kind in ("checkpoint", "resume", "load") else None

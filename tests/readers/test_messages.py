@@ -25,6 +25,7 @@ SAID = {
     ("resume", "said"): [
         "Resuming from checkpoint out/no-lora/checkpoint-500",
         "=> loaded checkpoint 'a.pth'",
+        "Resuming from checkpoint: out/model.ckpt-2500 with ema: None",
     ],
     ("checkpoint", ""): ["Saving model checkpoint to out/from-scratch/checkpoint-500", "save model to a.pt"],
 }

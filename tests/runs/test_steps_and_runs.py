@@ -70,11 +70,11 @@ def test_repeats_count_once_only_where_there_is_a_step():
 
 def test_ranks_that_print_out_of_turn_make_no_resume():
     rng = random.Random(0)
-    records = sorted((step + rng.uniform(0, 1.4), step, rank) for step in range(1, 60) for rank in range(4))
+    records = sorted((s + rank / 4 + rng.random(), s, rank) for s in range(1, 60) for rank in range(4))
     text = "".join(
         f"[rank {rank}] step {step} loss {loss_at(step) + rank / 100}\n" for _, step, rank in records
     )
-    assert shape(runs_of(text)) == [(len(records), 0)]
+    assert shape(runs_of(text)) == [(59, 0)]
 
 
 def test_a_step_that_wanders_is_no_step():
@@ -132,6 +132,16 @@ def test_an_epoch_that_goes_back_to_its_start(text, expected):
 def test_an_epoch_that_goes_back_while_the_step_goes_on(laps, expected):
     rows = enumerate(epoch for lap in laps for epoch in lap)
     assert shape(runs_of("".join(f"epoch {e} step {s} loss {loss_at(e)}\n" for s, e in rows))) == expected
+
+
+@pytest.mark.parametrize(
+    ("first", "expected"), [(21, [(40, 1)]), (1, [(20, 0)] * 2)], ids=["resume", "new run"]
+)
+def test_a_share_of_an_epoch_that_goes_back(first, expected):
+    """On more data, a resumed job is at an earlier share of its epoch, and a new one at its very start."""
+    shares = [step / 40 for step in range(1, 21)] + [step / 1000 for step in range(first, first + 20)]
+    text = "".join(f"epoch {e} step {s} loss {loss_at((s - 1) % 20)}\n" for s, e in enumerate(shares, 1))
+    assert shape(runs_of(text)) == expected
 
 
 def test_the_epochs_of_an_inner_loop_make_no_resume():

@@ -48,7 +48,9 @@ def find_breaks(loss: Series, epoch: Floats | None, marks: Sequence[Mark]) -> li
     )
     went_back = dict.fromkeys(_steps_back(loss.step).tolist(), loss.step)
     if epoch is not None:
-        went_back = dict.fromkeys(_epochs_back(epoch, loss), epoch) | went_back
+        only_epoch = [at for at in _epochs_back(epoch, loss) if loss.step[at] > loss.step[at - 1]]
+        went_back |= dict.fromkeys(only_epoch, epoch)
+        said.update(only_epoch)  # A step that goes on was restored, which is as good as a resume line.
     breaks, start = [], 0
     for index in sorted({*joined, *said, *went_back}):
         is_new_run = (
@@ -68,7 +70,7 @@ def _begins_anew(
     if not _is_at_start(count, start, index):
         return False
     stride = median_stride(count[start:index])
-    if is_said and count[index] > START_STRIDES * stride:
+    if is_said and count[index] > START_STRIDES * min(stride, _stride_from(count, index) or stride):
         return False
     if count[start] - count[index] > START_STRIDES * stride:  # The log lacks the loss that it began with.
         level = np.median(value[max(start, index - LEVEL_POINTS) : index])
@@ -78,7 +80,7 @@ def _begins_anew(
 
 def _epochs_back(epoch: Floats, loss: Series) -> list[int]:
     """The points where the epoch goes back, although the step may go on."""
-    falls = np.flatnonzero(np.diff(np.floor(epoch)) < 0) + 1
+    falls = np.flatnonzero(np.diff(epoch) < 0) + 1
     if len(falls) < MIN_INNER_LAPS:
         points: list[int] = falls.tolist()
         return points
@@ -106,10 +108,12 @@ def _steps_back(step: Floats) -> Ints:
 
 def _is_at_start(step: Floats, start: int, index: int) -> bool:
     first, reached = step[start], step[index - 1]
-    one_stride = median_stride(step[index : index + LEVEL_POINTS + 1]) if index + 1 < len(step) else 0
-    return bool(
-        step[index] <= max(first + NEAR_START_SHARE * (reached - first), min(one_stride, reached / 2))
-    )
+    one_stride = min(_stride_from(step, index), reached / 2)
+    return bool(step[index] <= max(first + NEAR_START_SHARE * (reached - first), one_stride))
+
+
+def _stride_from(count: Floats, index: int) -> float:
+    return median_stride(count[index : index + LEVEL_POINTS + 1]) if index + 1 < len(count) else 0
 
 
 def _carries_on(value: Floats, start: int, index: int, announced: bool) -> bool:

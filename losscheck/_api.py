@@ -16,6 +16,7 @@ from losscheck._core.options import ReadOptions
 from losscheck._core.results import Report, Scan
 from losscheck._core.settings import Settings
 from losscheck._runs.memory import runs_in_memory
+from losscheck._runs.normalize import with_loss
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,10 +56,9 @@ def analyze(
 
     `settings` takes the keys of --set, such as {"sensitivity": "high", "spike.rise": 0.2}.
     """
-    if isinstance(source, list) and source and all(isinstance(each, Run) for each in source):
-        runs: list[Any] = source
-    elif isinstance(source, Run):
-        runs = [source] if metric is None else runs_in_memory(source.frame, ReadOptions(metric=metric))
+    given: list[Any] = source if isinstance(source, list) else [source]
+    if given and all(isinstance(each, Run) for each in given):
+        runs = given if metric is None else [with_loss(run, metric) for run in given]
     elif isinstance(source, str | os.PathLike):
         runs = load(source, metric=metric)
     else:

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+import losscheck
 from losscheck._core.errors import NotALogError
-from tests.helpers import decay
+from tests.helpers import bumped, decay
 from tests.readers.logs import codes, run_of, runs_of
 
 
@@ -96,3 +97,12 @@ def test_a_total_is_no_running_mean_of_its_noisy_part():
     other = decay(200, noise=0.2, seed=1)
     for total in (NOISY + 0.1 * other, 0.5 * (NOISY + other)):
         assert run_of(csv_of(step=range(200), loss=total, cls_loss=NOISY, box_loss=other)).loss.name == "loss"
+
+
+@pytest.mark.parametrize("is_list", [False, True])
+def test_a_loaded_run_can_be_judged_by_another_metric(is_list):
+    run = run_of(csv_of(step=range(200), loss=NOISY, aux=bumped(NOISY, 100, [9])))
+    report = losscheck.analyze([run] if is_list else run, metric="aux")
+    assert (report.run.name, report.run.loss.name, report.verdict) == (run.name, "aux", "unstable")
+    with pytest.raises(NotALogError, match="did you mean aux"):
+        losscheck.analyze(run, metric="auxx")

@@ -74,6 +74,17 @@ def combine(logs: list[Log]) -> list[Log]:
     ]
 
 
+def may_be_in_format(file: File, name: str) -> bool:
+    """Whether a file shows that format. Any text could be console text, so that needs a lack of others."""
+    named = _named(name)
+    others = (format for format in FORMATS if format not in (CONSOLE, GLOVE) and not format.holds_text)
+    if any(format.holds_text and format.recognises(file) for format in FORMATS):
+        return not named.is_binary
+    if named is CONSOLE:
+        return not file.is_binary and not any(format.recognises(file) for format in others)
+    return (named.is_binary or not file.is_binary) and named.recognises(file)
+
+
 def _named(name: str) -> Format:
     for format in FORMATS:
         if name.lower() in (format.name, *format.variants):

@@ -39,6 +39,12 @@ _ALWAYS_A_LOG = re.compile(
 )
 _CONSOLE = re.compile(rf"(?i)(.*\.(log|out|o\d+)(\.\d+)?|log\.txt|stdout(\.txt)?){_PACKED}")
 _TABLE = re.compile(rf"(?i).*\.[ct]sv{_PACKED}")
+_ERRORS = re.compile(
+    rf"(?i)(.*\.(err|e\d+|stderr)|stderr|(.*[-_])?(stderr|err|errors?|out|output|log)\.txt){_PACKED}"
+)
+_OF_ANOTHER_JOB = re.compile(
+    r"(?i)(?<![a-z])(eval|test|infer|predict|generat|convert|export|prep|download|serv)"
+)
 _SIDE_OUTPUT = re.compile(r"(?i)(?<![a-z])(stderr|err|errors?|eval|test|rank[-_]?0*[1-9])(?![a-z])")
 _OF_ANOTHER_TOOL = re.compile(r"(?i)(?<![a-z])(debug|nccl|pip|install|build|setup)(?![a-z])")
 _RANK = re.compile(r"(?i)[-_.]?(rank|worker|node|gpu|proc)[-_.]?\d+")
@@ -94,6 +100,12 @@ def is_tracker_file(source: Source) -> bool:
 
 def is_console(name: str) -> bool:
     return bool(_CONSOLE.fullmatch(name)) and not _OF_ANOTHER_TOOL.search(name)
+
+
+def is_job_output(name: str) -> bool:
+    """Whether a name is that of what a training job printed, and not an evaluation or another tool."""
+    is_printed = _CONSOLE.fullmatch(name) or _ERRORS.fullmatch(name)
+    return bool(is_printed) and not _OF_ANOTHER_TOOL.search(name) and not _OF_ANOTHER_JOB.search(name)
 
 
 def is_side_output(name: str) -> bool:

@@ -16,7 +16,14 @@ from losscheck._core.model import Log, Run
 from losscheck._core.options import ReadOptions
 from losscheck._runs import layout
 from losscheck._runs.normalize import normalize
-from losscheck._runs.screening import is_expected, is_worth_reading, may_be_dataset, may_have_loss
+from losscheck._runs.screening import (
+    is_expected,
+    is_named_by_tool,
+    is_of_other_format,
+    is_worth_reading,
+    may_be_dataset,
+    may_have_loss,
+)
 from losscheck._storage.sources import Source, scrub
 
 _HISTORY = re.compile(rb'\n  "log_history": \[')
@@ -56,6 +63,8 @@ class Unread(NamedTuple):
     reason: str
     is_broken: bool
     """If not, it is sound and has no loss."""
+    logs: tuple[Log, ...] = ()
+    """What it holds all the same, such as a job's last words."""
 
 
 def read_named(source: Source, options: ReadOptions) -> list[Training]:
@@ -69,13 +78,15 @@ def read_found(
     """The runs in files of a tree. `known` has been read already, and comes first."""
     parts: dict[str, list[Source]] = defaultdict(list)
     states: list[Source] = []
+    # --format may mend a wrong guess, so a file that does not show it is still tried, but not reported.
+    others = {source for source in sources if is_of_other_format(source, options)}
     for source in sources:
-        if not (known and source in known.sources):
+        if not (known and source in known.sources) and not (source in others and is_named_by_tool(source)):
             (states if layout.is_state(source.basename) else parts[source.part]).append(source)
     results = _read_states(states, options, known)
     results += [one for part in parts.values() for one in _read_part(part, options)]
     trainings = [one for one in results if isinstance(one, Training)]
-    return trainings, [one for one in results if isinstance(one, Unread)]
+    return trainings, [one for one in results if isinstance(one, Unread) and one.source not in others]
 
 
 def _read_part(sources: Sequence[Source], options: ReadOptions) -> Iterator[Training | Unread]:
@@ -91,7 +102,7 @@ def _read_part(sources: Sequence[Source], options: ReadOptions) -> Iterator[Trai
         is_hidden = all(log.is_deleted and not _is_named_outright(log, sources[0], options) for log in logs)
         trainings = [] if is_hidden else _trainings(_readers.combine(logs), sources, options)
     except Exception as error:
-        yield from _unread(sources[0], error)
+        yield from _unread(sources[0], error, logs)
     else:
         yield from (one for one in trainings if _is_training(one, options))
 
@@ -161,11 +172,11 @@ def _is_named_outright(log: Log, source: Source, options: ReadOptions) -> bool:
     )
 
 
-def _unread(source: Source, error: Exception) -> Iterator[Unread]:
+def _unread(source: Source, error: Exception, logs: Sequence[Log] = ()) -> Iterator[Unread]:
     """Nothing for a file that nobody would expect to be a log."""
     if isinstance(error, NotALogError):
-        if is_expected(source):
-            yield Unread(source, error.reason, is_broken=False)
+        if is_expected(source) or logs:
+            yield Unread(source, error.reason, is_broken=False, logs=tuple(logs))
     elif isinstance(error, LogError):
         if is_expected(source) or may_have_loss(source):
             yield Unread(source, error.reason, is_broken=True)

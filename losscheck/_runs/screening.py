@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 
 from losscheck._core.errors import LogError
 from losscheck._core.options import ReadOptions
+from losscheck._readers import may_be_in_format
 from losscheck._runs import layout
 from losscheck._storage.files import File
 from losscheck._storage.own_output import is_own_output
@@ -23,11 +25,18 @@ LARGE_BYTES = 1 << 20
 
 def is_expected(source: Source) -> bool:
     """Whether the name or the place of a file says that it is a log."""
-    return (
-        source.part != source.name
-        or layout.is_always_log(source.basename)
-        or layout.is_console(source.basename)
-    )
+    return is_named_by_tool(source) or layout.is_console(source.basename)
+
+
+def is_named_by_tool(source: Source) -> bool:
+    return source.part != source.name or layout.is_always_log(source.basename)
+
+
+def is_of_other_format(source: Source, options: ReadOptions) -> bool:
+    """Than that of --format. A file that cannot be opened is not, so that it is reported."""
+    with suppress(LogError):
+        return options.format is not None and not may_be_in_format(source.open(), options.format)
+    return False
 
 
 def is_worth_reading(source: Source, file: File, options: ReadOptions) -> bool:

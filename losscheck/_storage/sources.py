@@ -8,7 +8,7 @@ import re
 import stat
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, BinaryIO, Literal, NamedTuple
@@ -219,6 +219,13 @@ class Source:
     @property
     def basename(self) -> str:
         return os.path.basename(self.name)
+
+    @property
+    def modified(self) -> float | None:
+        """Unix seconds, for a file on this machine."""
+        with suppress(OSError):
+            return os.path.getmtime(self.location) if isinstance(self.place, Disk) else None
+        return None
 
     def open(self) -> File:
         return self.place.file(self.location, self.path, self.size)

@@ -1,10 +1,13 @@
 """One training is one run, and different trainings are never merged."""
 
+import os
 import shutil
 
 import numpy as np
 import pytest
 
+from losscheck._core.options import ReadOptions
+from losscheck._runs import load
 from tests.runs.trees import (
     checkpoints,
     console,
@@ -150,7 +153,7 @@ def test_marks_and_facts_of_a_poorer_source_are_kept(tmp_path):
     (run,) = runs_of(tmp_path)
 
     after = {m.kind: run.loss.step[np.searchsorted(run.loss.order, m.order, "right") - 1] for m in run.marks}
-    assert (run.format, after) == ("hf-trainer", {"checkpoint": 300, "fatal": 600})
+    assert (run.format, after["checkpoint"], after["fatal"]) == ("hf-trainer", 300, 600)
     assert (run.facts.optimizer, run.facts.planned_steps) == (runs_of(path)[0].facts.optimizer, 1000)
     assert run.facts.optimizer is not None
 
@@ -190,3 +193,88 @@ def test_event_folders_of_splits_and_tags_are_one_run(tmp_path):
     events(tmp_path / "torch" / "Loss_train", loss(), tag="Loss")
     events(tmp_path / "torch" / "Loss_val", loss(1), tag="Loss")
     assert {run.name: "val_loss" in run.roles for run in runs_of(tmp_path)} == {"keras": True, "torch": True}
+
+
+def every_step(folder, values):
+    rows = (f"{step},{value},{1 + step % 7}\n" for step, value in enumerate(values, 1))
+    return write(folder / "metrics.csv", "step,loss,grad_norm\n" + "".join(rows))
+
+
+@pytest.mark.parametrize("has_steps", [True, False])
+def test_a_console_that_prints_every_tenth_loss_is_of_the_same_training(tmp_path, has_steps):
+    values = loss(points=600)
+    every_step(tmp_path, values)
+    lines = (f"step {step} " * has_steps + f"loss {value:.3f}\n" for step, value in points(values[9::10]))
+    write(tmp_path / "train.log", "".join(lines))
+    (run,) = runs_of(tmp_path)
+    assert (len(run.loss), len(run.paths)) == (600, 2)
+
+
+def test_so_is_one_that_prints_the_mean_of_ten(tmp_path):
+    values = loss(points=600)
+    every_step(tmp_path, values)
+    console(tmp_path / "train.log", values.reshape(-1, 10).mean(axis=1))
+    assert [len(run.loss) for run in runs_of(tmp_path)] == [600]
+
+
+def test_another_seed_at_another_rate_is_another_run(tmp_path):
+    every_step(tmp_path, loss(points=600))
+    console(tmp_path / "train.log", loss(1, points=600)[9::10])
+    assert len(names(tmp_path)) == 2
+
+
+def test_sources_lend_each_other_signals_and_times(tmp_path):
+    values = loss()
+    state(tmp_path, values)
+    events(tmp_path / START, values)
+    write(tmp_path / "train.log", "".join(f"step {s} loss {v} grad_norm 0.5\n" for s, v in points(values)))
+    (run,) = runs_of(tmp_path)
+    assert {"learning_rate", "grad_norm"} <= set(run.roles)
+    assert run.loss.time.tolist() == (1.7e9 + run.loss.step).tolist()
+
+
+@pytest.mark.parametrize("metric", ["grad_norm", "loss"])
+def test_one_training_stays_one_run_under_another_metric(tmp_path, metric):
+    values = loss(points=600)
+    every_step(tmp_path, values)
+    lines = (f"step {s} loss {v} grad_norm {1 + s % 7}\n" for s, v in points(values[9::10]))
+    write(tmp_path / "train.log", "".join(lines))
+    assert [run.loss.name for run in runs_of(tmp_path, metric=metric)] == [metric]
+
+
+OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory.\n"
+
+
+@pytest.mark.parametrize("name", ["out/train.log", "out/stderr.txt", "slurm-7.err"])
+def test_a_file_with_no_loss_tells_how_the_run_beside_it_ended(tmp_path, name):
+    state(tmp_path / "out", loss())
+    write(tmp_path / name, OUT_OF_MEMORY)
+    (run,) = runs_of(tmp_path)
+    assert [mark.code for mark in run.marks if mark.kind == "error"] == ["device_memory"]
+    assert not skipped_in(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["eval.log", "slurm-2.out"])
+def test_the_crash_of_another_job_is_not_the_runs(tmp_path, name):
+    console(tmp_path / "slurm-1.out", loss())
+    write(tmp_path / name, OUT_OF_MEMORY)
+    assert [run.marks for run in runs_of(tmp_path)] == [()]
+
+
+def test_nor_is_that_of_an_earlier_attempt(tmp_path):
+    state(tmp_path, loss())
+    os.utime(write(tmp_path / "train.log", OUT_OF_MEMORY), (1e9, 1e9))
+    assert not [mark for mark in runs_of(tmp_path)[0].marks if mark.kind == "error"]
+
+
+@pytest.mark.parametrize(
+    ("format", "expected"),
+    [("hf-trainer", "a"), ("csv", "b/metrics.csv"), ("tensorboard", "c"), ("console", "d/train.log")],
+)
+def test_a_format_passes_over_files_of_other_formats(tmp_path, format, expected):
+    state(tmp_path / "a", loss())
+    table(tmp_path / "b" / "metrics.csv", loss(1))
+    events(tmp_path / "c", loss(2))
+    console(tmp_path / "d" / "train.log", loss(3))
+    runs, skipped = load([str(tmp_path)], ReadOptions(format=format))
+    assert ([run.name for run in runs], skipped) == ([expected], [])

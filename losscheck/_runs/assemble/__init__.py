@@ -13,9 +13,10 @@ from losscheck._core.options import ReadOptions
 from losscheck._core.results import Skipped
 from losscheck._runs import layout
 from losscheck._runs.assemble.duplicates import without_duplicates
+from losscheck._runs.assemble.lossless import skipped, with_endings
 from losscheck._runs.find import Group
 from losscheck._runs.read import Training, Unread, read_found, read_named
-from losscheck._storage.sources import Source, below
+from losscheck._storage.sources import below
 
 NEIGHBOUR_BYTES = 64 << 20
 """About a second of reading: the most to spend on other logs, only to learn whose the checkpoints are."""
@@ -26,15 +27,25 @@ def assemble(group: Group, options: ReadOptions) -> tuple[list[Training], list[S
     unread: list[Unread] = []
     if group.is_named:
         trainings = read_named(group.sources[0], options)
+        trainings = trainings if group.is_stream else list(map(_with_file_time, trainings))
     else:
         trainings, unread = read_found(group.sources + group.outside, options)
-        trainings = without_duplicates(trainings)
+        trainings = with_endings(list(map(_with_file_time, without_duplicates(trainings))), unread, group)
     if group.run_folder and len(trainings) == 1:
         checkpoints = [_checkpoints_beside(trainings[0], group.run_folder, options)]
     else:
         checkpoints = _checkpoints_of_each(trainings, group)
     finished = list(map(_finished, trainings, _names(trainings, group), checkpoints))
-    return finished, [*group.unlisted, *_skipped(unread, trainings, group)]
+    return finished, [*group.unlisted, *skipped(unread, trainings, group, options)]
+
+
+def _with_file_time(training: Training) -> Training:
+    """Where the log has no clock of its own, and this training is the last in it."""
+    run, whole = training.run, training.log.series.get(training.run.loss.name)
+    if run.facts.last_write or (whole and whole.order[-1] > run.loss.order[-1] and training.tag):
+        return training
+    last_write = max(filter(None, (source.modified for source in training.all_sources)), default=None)
+    return replace(training, run=replace(run, facts=replace(run.facts, last_write=last_write)))
 
 
 def _local(trainings: list[Training], group: Group) -> list[Training]:
@@ -101,27 +112,3 @@ def _finished(training: Training, name: str, checkpoints: tuple[NamedCheckpoint,
     on_disk = dated(checkpoints, run) or run.checkpoints
     run = replace(run, name=name, paths=paths, notes=notes, checkpoints=on_disk)
     return replace(training, run=run, checkpoints=checkpoints)
-
-
-def _skipped(unread: list[Unread], trainings: list[Training], group: Group) -> Iterator[Skipped]:
-    """Broken logs, and those with no loss, unless they are the side output of a training that was read."""
-    yield from (Skipped(one.source.path, one.reason) for one in unread if one.is_broken)
-    read = [source for training in trainings for source in training.all_sources]
-    listed: set[str] = set()
-    for one in unread:
-        if (
-            not one.is_broken
-            and one.source.part not in listed
-            and not _is_side_output(one.source, read, group)
-        ):
-            listed.add(one.source.part)
-            yield Skipped(one.source.path, one.reason)
-
-
-def _is_side_output(source: Source, read: list[Source], group: Group) -> bool:
-    if not (read or group.has_run_elsewhere) or layout.is_state(source.basename):
-        return False
-    is_named_so = layout.is_side_output(source.basename) and layout.is_console(source.basename)
-    if not read:
-        return is_named_so
-    return is_named_so or not any(layout.are_separate_jobs(source, other) for other in read)

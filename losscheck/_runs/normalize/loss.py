@@ -12,6 +12,7 @@ import numpy as np
 from losscheck._core.errors import NotALogError
 from losscheck._core.model import BARE_ROWS, Log, Note, Run, RunKind, Series
 from losscheck._core.options import ReadOptions
+from losscheck._endings import how_it_died
 from losscheck._names import (
     GENERATOR,
     POLICY,
@@ -63,9 +64,16 @@ def plainest_total(losses: list[Series]) -> Series | None:
     return without_running_means(ranked[0], rivals) if ranked else None
 
 
+def training_loss(run: Run) -> Series | None:
+    """The run's loss, or the one that --metric has put another in place of."""
+    return run.loss if run.loss.role == "loss" else plainest_total(run.all("loss"))
+
+
 def _without_named_loss(
     metrics: list[Series], kind: RunKind, log: Log, options: ReadOptions
 ) -> tuple[Series, RunKind, tuple[Note, ...]]:
+    if not metrics and (death := how_it_died(log.marks)):
+        raise NotALogError(log.paths[0], f"no line holds a loss, and {death}")
     if not metrics:
         raise NotALogError(log.paths[0], "no loss is logged in it yet; wait for one, or pass another file")
     measures = [one for one in metrics if not is_bookkeeping(one.name) and not _is_counter(one)]

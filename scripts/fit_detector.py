@@ -34,10 +34,10 @@ from losscheck._core.settings import Settings
 from losscheck._rules import context_of, detect
 
 RANGES = {
-    "spike.noises": (5, 12),
-    "spike.lone_noises": (10, 30),
+    "spike.noises": (4, 10),
+    "spike.lone_times": (1.3, 3.5),
     "spike.gap": (0.5, 1.5),
-    "spike.gap_noises": (4, 10),
+    "spike.gap_times": (0.7, 1.6),
     "spike.rise": (0.08, 0.25),
     "spike.lone_rise": (0.15, 0.5),
     "spike.slow_rise": (0.6, 1.6),

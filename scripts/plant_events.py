@@ -1,6 +1,6 @@
 """Plants spikes and shifts in a corpus's healthy curves, and prints the share found once, at its step.
 
-python -m scripts.plant_events CORPUS_FOLDER
+python -m scripts.plant_events CORPUS_FOLDER...
 """
 
 import json
@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from losscheck._rules.curve import Curve
 
 import losscheck
 from losscheck._core.model import Floats, Run
-from losscheck._core.settings import Settings
+from losscheck._rules.spike import SPIKE
+from losscheck._signal.curve import Curve
 
 SHAPES = {
     "One point": lambda points: np.ones(1),
@@ -37,7 +37,7 @@ def healthy_runs(corpus: Path) -> list[Run]:
 
 def noise_of(run: Run) -> float:
     values = run.loss.value
-    return float(np.median(Curve.of(values, np.flatnonzero(values), Settings().spike.floor).noise))
+    return float(np.median(Curve.of(values, np.flatnonzero(values), SPIKE.defaults.floor).noise))
 
 
 def is_found(run: Run, start: int, shape: Floats, ratio: float) -> bool:
@@ -50,7 +50,7 @@ def is_found(run: Run, start: int, shape: Floats, ratio: float) -> bool:
 
 
 def main() -> None:
-    runs = healthy_runs(Path(sys.argv[1]))
+    runs = [run for folder in sys.argv[1:] for run in healthy_runs(Path(folder))]
     groups = {
         "smooth": [run for run in runs if noise_of(run) < SMOOTH_NOISE],
         "noisy": [run for run in runs if noise_of(run) >= SMOOTH_NOISE],

@@ -46,7 +46,7 @@ def trend(values: Floats, window: int) -> Floats:
     """The centred median, in windows that narrow toward the first point so as to follow a steep fall."""
     result, half = centred(values, window), min(window, len(values)) // 2
     hop = max(1, half // _OPENING_SAMPLES)
-    places = np.arange(0, half, hop)
+    places = (np.arange(0, half, hop) + hop - 1).clip(max=half - 1)
     opening = np.where(np.arange(2 * half) <= 2 * places[:, None], values[: 2 * half], np.inf)
     opening.sort(axis=1)
     result[:half] = np.repeat(opening[np.arange(len(places)), places], hop)[:half]

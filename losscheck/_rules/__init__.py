@@ -50,8 +50,8 @@ def context_of(run: Run, settings: Settings) -> Context:
     bars = Bars(
         least_noise=spike.least_noise,
         noises=spike.noises,
-        lone_noises=spike.lone_noises,
-        gap_noises=spike.gap_noises,
+        lone_noises=spike.lone_times * spike.noises,
+        gap_noises=spike.gap_times * spike.noises,
         gap=spike.gap,
         rise=spike.rise,
         lone_rise=spike.lone_rise,

@@ -12,9 +12,9 @@ from losscheck._rules.rule import Rule
 @dataclass(frozen=True)
 class SpikeSettings(RuleSettings):
     noises: float = bar(6.0, "A median of 3 or 9 points must be this many noises above the level.")
-    lone_noises: float = bar(14.0, "One point must be this many, unless there is a gap below it.")
-    gap: float = bar(1.0, "A gap: a peak this share higher above the level than the next highest.")
-    gap_noises: float = bar(7.0, "A point above a gap must be this many noises. Lower gaps are chance.")
+    lone_times: float = setting(2.3, "One point must be this many times `noises`, or lie above a gap.")
+    gap: float = bar(1.0, "A gap: peaks this share higher than the next one. Twice that for a lone peak.")
+    gap_times: float = setting(1.15, "A point above a gap must be this many times `noises`.")
     rise: float = bar(0.14, "The least rise, as a share of the level. Data order moves a loss by 10%.")
     lone_rise: float = bar(0.3, "The least rise of one point. A hard batch adds up to a quarter.")
     slow_rise: float = bar(1.0, "The least rise of a slow or start-up hump. Warm-up adds up to half.")
@@ -44,11 +44,11 @@ SPIKE = Rule(
     detects=(
         "The loss jumps clearly out of its own noise, and comes back. The level is a median of the points "
         "just before, on a log scale. A median of 3 or 9 points must pass `noises` and `rise`. One point "
-        "must pass `lone_rise`, and either `lone_noises` or a `gap` above the run's other peaks. A slow "
-        "hump, or a bump in the first points, must pass `slow_rise`. Each spike that recurs is an event, "
-        "and so is one inside a longer event. "
-        "Warm restarts, jumps at the turn of every epoch and a detector's warm-up get "
-        "a note instead. An RL or GAN loss must reach `divergence.blow_up` times its recent range."
+        "must pass `lone_rise`, and either the higher bar of `lone_times` or a `gap` above the other "
+        "peaks. A slow hump, or a bump in the first points, must pass `slow_rise`. Each spike that recurs "
+        "is an event, and so is one inside a longer event. Warm restarts, jumps at the turn of every epoch "
+        "and a detector's warm-up get a note instead. "
+        "An RL or GAN loss must reach `divergence.blow_up` times its recent range."
     ),
     false_alarms=(
         "A rare hard batch in an otherwise smooth run. A warm restart or a change of data, where the log "

@@ -101,7 +101,10 @@ class Curve:
         lower of them is right in both cases. The centred one starts to fall a little before a sudden drop, so
         its latest value counts only as far as the point before bears it out.
         """
-        earlier = _delayed(self.trend, max(1, self.window // 4))
+        delay = max(1, self.window // 4)
+        earlier = _delayed(self.trend, delay)
+        # The first points must not all be measured against the very first, which may be an easy batch.
+        earlier[: 2 * delay] = self.trend[np.arange(min(2 * delay, len(self))) // 2]
         latest = _delayed(np.maximum(self.trend, self.height), 1)
         return np.minimum(self.trailing, np.minimum(earlier, latest))
 
@@ -155,6 +158,7 @@ class Curve:
         noise = np.maximum(np.minimum(up, down), self.noise / sqrt(width))
         doubted = size[1 : self.window + 1]
         doubted -= self.opening_doubt[: len(doubted)]
+        size[0] = 0  # nothing comes before the first point
         return Excess(width, size, noise)
 
     @cached_property

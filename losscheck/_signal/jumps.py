@@ -71,7 +71,9 @@ def _end_of_tail(score: Floats, least: float, gap: float) -> float:
     """
     starts, _ = stretches(score > 1)
     peaks = np.sort(np.maximum.reduceat(score, starts)) if len(starts) else np.zeros(0)
-    is_apart = (peaks >= least) & (peaks >= (1 + gap) * np.append(1, peaks[:-1]))
+    # A heavy tail leaves a gap below its highest peak by chance far more often than below two or more.
+    gaps = 1 + gap * np.where(np.arange(len(peaks)) == len(peaks) - 1, 2, 1)
+    is_apart = (peaks >= least) & (peaks >= gaps * np.append(1, peaks[:-1]))
     return float(peaks[is_apart].min(initial=np.inf))
 
 

@@ -74,7 +74,7 @@ BARS = {
     "spike.floor": (run(3, end=305, floor=0.1), "spike", 0.01, 10),
     "divergence.rise": (run(np.r_[[2] * 5, [1.3] * 295]), "divergence", 0.1, 0.8),
     "divergence.slow_rise": (run(np.linspace(1, 1.8, 400), 200), "divergence", 0.35, 3),
-    "divergence.blow_up": (run(1e4, 500, reward=np.linspace(0, 1, 600)), "divergence", 100, 1e7),
+    "divergence.blow_up": (rl(times=1e4, start=500), "divergence", 100, 1e7),
     "high_loss.cap": (run(), "high_loss", 1, 50),
     "zero_loss.from_level": (run(0), "zero_loss", 0.005, 0.9),
     "resume_jump.noises": (resumed(1.1), "resume_jump", 5, 200),

@@ -191,3 +191,9 @@ def test_the_last_point_must_double_to_count():
     (event,) = judge(bumped(decay(), 599, [5])).events
     assert (event.kind, event.recovered) == ("spike", False)
     assert "too soon to tell" in event.advice[0]
+
+
+@pytest.mark.parametrize("points", [200, 1000, 30_000])
+def test_an_easy_first_batch_is_not_the_level_of_a_flat_run(points):
+    loss = 2 * np.random.default_rng(0).lognormal(0, 0.2, points)
+    assert judge(bumped(loss, 0, [0.5])).verdict == "healthy"

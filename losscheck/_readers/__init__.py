@@ -7,7 +7,7 @@ from dataclasses import replace
 from losscheck._core.errors import LogError, LosscheckError, NotALogError
 from losscheck._core.model import Log
 from losscheck._core.options import ReadOptions
-from losscheck._names import role_of
+from losscheck._names import may_stand_in, role_of
 from losscheck._readers.arguments.beside import with_saved_arguments
 from losscheck._readers.closing import with_closing_rows
 from losscheck._readers.console import CONSOLE, GLOVE
@@ -119,7 +119,7 @@ def _read_behind_prefixes(file: File, format: Format, options: ReadOptions) -> l
         raise
     except NotALogError:
         return []
-    return [bare.stamped(log) for log in logs if _has_loss(log, options)]
+    return [bare.stamped(log) for log in logs if _has_loss(log, options) or _has_stand_in(log)]
 
 
 def _read_as(format: Format, file: File, options: ReadOptions) -> list[Log]:
@@ -147,6 +147,10 @@ def _recognised(file: File) -> Format:
 
 def _has_loss(log: Log, options: ReadOptions) -> bool:
     return any(name == options.metric or role_of(name) == "loss" for name in log.series)
+
+
+def _has_stand_in(log: Log) -> bool:
+    return log.format == TABLE.name and any(map(may_stand_in, log.series))
 
 
 def _read_as_console(file: File, options: ReadOptions, first_guess: Format) -> list[Log]:

@@ -32,7 +32,7 @@ def console_rows(
             continue
         found = (names_over(title, [line], header.delimiter) for _, title in reversed(titles))
         # After a table of another width, the rows of the first may go on with no header.
-        new = next(filter(_is_header, found), None) or by_width.get(len(cells), names)
+        new = next(filter(is_header, found), None) or by_width.get(len(cells), names)
         titles, by_width[len(new)] = [], new
         if new != names:
             yield from filter(None, [held, (number, list(new))])
@@ -51,7 +51,7 @@ def _is_row(cells: list[str]) -> bool:
     return to_number(cells[has_phase]) is not None
 
 
-def _is_header(names: tuple[str, ...]) -> bool:
+def is_header(names: tuple[str, ...]) -> bool:
     roles = set(map(role_of, names))
     has_counter = "epoch" in roles or any(step_doubt(name) is not None for name in names)
     return has_counter and not roles.isdisjoint({"loss", "val_loss"})

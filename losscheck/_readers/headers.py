@@ -19,7 +19,7 @@ MAX_ALIGNED_COLUMNS = 100
 _TITLE_LINES = 20
 """Further down than this, a header counts only if it names a loss."""
 _BAR = re.compile(r":?(?<! ) ++\d++%[| ].*")
-_LOSS_WORD = re.compile(r"(?:loss|cost|gpu_mem)(?!['\"]? ?[:= ] *['\"]?[-\d])")
+LOSS_WORD = re.compile(r"(?:loss|cost|gpu_mem)(?!['\"]? ?[:= ] *['\"]?[-\d])")
 _COUNTER_WORD = re.compile(r"step|epoch|iter", re.IGNORECASE)
 _PRINTED_VALUE = re.compile(
     r"[-+]?[\d.]+$|.* = |.*['\"]: |.*\d\d:\d\d:\d\d|[^-]*(?:loss|cost|step|epoch)['\"]? ?[:= ] *[-\d]",
@@ -68,12 +68,17 @@ def cells_of(line: str, delimiter: str) -> list[str]:
 
 @lru_cache(maxsize=1)
 def find_header(head: str) -> Header | None:
+    """Remembers the last answer, as several formats ask about one file."""
+    return header_in(head)
+
+
+def header_in(head: str) -> Header | None:
     """The first row of names that has rows of numbers under it."""
     lines = lines_of(head)
     filled = [(number, line) for number, line in enumerate(lines, 1) if _WORD_CHARACTER.search(line)]
     if filled and _YOLO_RESULTS.fullmatch(filled[0][1]):
         return Header(0, " ", _YOLO_COLUMNS)
-    likely = [position for position, (_, line) in enumerate(filled) if _LOSS_WORD.search(line.lower())]
+    likely = [position for position, (_, line) in enumerate(filled) if LOSS_WORD.search(line.lower())]
     top = range(min(_TITLE_LINES, len(filled)))
     # A title can pass for a row of names, so a row that names a counter goes first.
     counted = [position for position in top if _COUNTER_WORD.search(filled[position][1])]

@@ -151,7 +151,9 @@ class _Process:
             epoch, epochs, heading = above
         # Beside an epoch, a step from another line is of use only where there are several values an epoch.
         needs_step = not kind.has_epoch or 2 * np.count_nonzero(changes(epoch)) < len(rows) - 1
-        if not kind.step_name and needs_step and (near := self._step_heading(column)):
+        # A number that only opens the line may be a wrapper's.
+        is_unsure = not kind.step_name or (kind.step_name == UNNAMED and np.isnan(total[-1]) and not kind.bar)
+        if is_unsure and needs_step and (near := self._step_heading(column, bool(kind.step_name))):
             step, total = near
         time, elapsed = self._stamps.time_at(rows), self._counter(kind, ELAPSED, rows)
         frames = self._frames.beside(rows) if self._frames and not kind.bar and np.isnan(total[-1]) else None
@@ -213,11 +215,13 @@ class _Process:
                 )
         return best
 
-    def _step_heading(self, values: Column) -> tuple[Floats, Floats] | None:
+    def _step_heading(self, values: Column, must_be_named: bool) -> tuple[Floats, Floats] | None:
         """Step and total from the line that is printed above each value, or else below it."""
         rows, differs = values.rows, changes(values.cells)
         best, most = None, (False, 0)
         for kind, column in self._headings[STEPS[0]]:
+            if must_be_named and kind.step_name == UNNAMED:
+                continue
             below = np.searchsorted(column.rows, rows)
             near = (below - 1).clip(min=0)
             # The top of the log may be missing, so only nearness tells a footer from a heading.

@@ -36,7 +36,7 @@ _NOT_PROGRESS = re.compile(
     r"(?:acc\w*|correct|fold|rank|gpu|mem\w*|patience|trial|split|task|seed)\W*(?:[\d.]+%? *\(|)$|\d \($",
     re.IGNORECASE,
 )
-_OPENING = re.compile(r"(?:^[\[(#]? *|\] \[)(\d+)(?:[\]):,|]| +\|)?[ \t]+(?=[A-Za-z\[]|[\d.]+\])", re.ASCII)
+_OPENING = re.compile(r"(?:^ *[\[(#]? *|\] \[)(\d+)(?:[\]):,|]| +\|)?[ \t]+(?=[A-Za-z\[]|[\d.]+\])", re.ASCII)
 
 
 class Count(NamedTuple):

@@ -18,16 +18,16 @@ DIALECTS = _compiled(
     # Darknet puts each value before its key.
     r"^ *(?P<step>\d+): (?P<loss>NUMBER), NUMBER avg(?: loss)?, (?P<lr>NUMBER) rate",
     # build-nanogpt, DARTS and llm.c never print the word "loss".
-    r"^(?:@ )?(?P<step>\d+) (?:train (?P<train_loss>NUMBER)|val (?P<val_loss>NUMBER))",
+    r"^ *(?:@ )?(?P<step>\d+) (?:train (?P<train_loss>NUMBER)|val (?P<val_loss>NUMBER))",
     r"\b(?:train (?P<step>\d{3,}) (?P<train_loss>NUMBER)|valid \d{3,} (?P<val_loss>NUMBER)) \d+\.\d+ \d",
-    r"^s:(?P<step>\d+) ",
+    r"^ *s:(?P<step>\d+) ",
     # A step on a line of its own.
     r"^ *(?P<step>\d+) *$",
     # Counters with no name or an odd one: timm, the PyTorch examples, torchtune, WeNet, Marian.
     r"Train: (?P<epoch>\d+) \[",
     r"\[(?P<epoch>\d+), +(?P<step>\d+)(?: ?/ ?(?P<total>\d+))?\]",
     r"\[(?P<epoch>\d+)\] ?\[ *(?P<step>\d+)(?:/ *(?P<total>\d+)|\])",
-    r"^(?P<epoch>\d+)\|(?P<step>\d+)\|",
+    r"^ *(?P<epoch>\d+)\|(?P<step>\d+)\|",
     r"TRAIN Batch (?P<epoch>\d+)/(?P<step>\d+) loss ",
     r"Up\. (?P<step>\d+) :",
     # The scale that follows an overflow, in DeepSpeed, apex and fairseq.

@@ -166,7 +166,7 @@ class Extractor:
                 return glued._replace(
                     time=glued.time or prefix.time, process=glued.process or prefix.process
                 ), template
-        if not prefix.process and "rank" in line.lower() and (rank := _RANK.search(line, prefix.end)):
+        if not prefix.process and "rank" in line.lower() and (rank := _RANK.search(line)):
             prefix = prefix._replace(process=rank.span())
             line = f"{line[: rank.start()]}{' ' * len(rank[0])}{line[rank.end() :]}"
             template = template_of(line, self.wanted, prefix)

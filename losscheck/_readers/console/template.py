@@ -34,7 +34,7 @@ _KERAS_BAR = re.compile(r"\d/(?:\d+|Unknown) (?:\[[=>.]+\]|━|- \d+s )|\ds - lo
 _LONE_WORD = re.compile(r"(?<![\w./-])[^\W\d_]+(?![\w/-]|\.\w)")
 _WORTH_PARSING = re.compile(
     r"loss|cost|step|iter|epoch|batch|lr|norm|kl|train|val|test|rate|rew|trl|tel|nll|xent|entropy|mse|clip"
-    r"|err|ppl|perplexity|\b[lj]\d? ?[:=]|^ *\d+(?:/\d+)? *$|it/s|s/it|per[dt]|verlust|[^\0-\x7f]"
+    r"|scale|err|ppl|perplexity|\b[lj]\d? ?[:=]|^ *\d+(?:/\d+)? *$|it/s|s/it|per[dt]|verlust|[^\0-\x7f]"
 )
 _HELD_OUT = "|".join(sorted(VALIDATION))
 _HINTED = re.compile(rf"(?<![a-z/])(?:{_HELD_OUT})(?![a-z/])")

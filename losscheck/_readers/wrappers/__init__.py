@@ -9,12 +9,18 @@ from losscheck._readers.wrappers.envelopes import without_envelope
 from losscheck._readers.wrappers.order import is_newest_first, reversed_lines
 from losscheck._storage.files import File
 
+MAX_ENVELOPES = 3
+"""A JSON logger, inside Docker's records, inside a log service's export."""
+
 
 def printed_lines(file: File) -> File:
     """The lines as they were printed, oldest first. That is the file itself, unless a tool exported them."""
-    if lines := without_envelope(file):
-        return lines
-    return reversed_lines(file) if is_newest_first(file.head_text) else file
+    lines = file
+    for _ in range(MAX_ENVELOPES):
+        if not (inner := without_envelope(lines)):
+            break
+        lines = inner
+    return reversed_lines(file) if lines is file and is_newest_first(file.head_text) else lines
 
 
 def without_line_numbers(log: Log) -> Log:

@@ -6,7 +6,7 @@ The console reader does not need this copy: it passes over a prefix once for all
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,22 +15,23 @@ from losscheck._core.model import Log
 from losscheck._names import VALIDATION, words
 from losscheck._readers.columns import Column
 from losscheck._readers.headers import find_header, lines_of
-from losscheck._readers.wrappers.prefixes import Prefixes, sample_of
+from losscheck._readers.wrappers.prefixes import Prefix, sample_of
 from losscheck._readers.wrappers.rewritten import RewrittenFile
+from losscheck._readers.wrappers.shared_prefix import shared_prefix
 from losscheck._readers.wrappers.stamps import Stamps
 from losscheck._readers.wrappers.times import past_midnights, seconds_of_texts
 from losscheck._storage.files import File
 
 _ROW = re.compile(
-    r"\s*\{\s*\"|[\s|│┃]*(?:[A-Za-z]+[\s,;|│]+)?\d[\d./:]*[\s,;|│]+(?:[A-Za-z]+[\s,;|│]+)?[-\dnN]"
+    r"\s*\{\s*\"|[\s|│┃]*(?:[A-Za-z]+[\s,;|│]+)?\d[\d./:]*[\s,;|│]+(?:[A-Za-z]+[\s,;|│]+)?[-\dnN\[]"
 )
 """How a JSON record or a table's row begins."""
 
 
 class BareFile(RewrittenFile):
-    def __init__(self, source: File, prefixes: Prefixes) -> None:
+    def __init__(self, source: File, prefix_of: Callable[[str], Prefix]) -> None:
         super().__init__(source, self._bare_blocks)
-        self._prefixes = prefixes
+        self._prefix_of = prefix_of
         self._times: list[Column] = []
         self._processes: list[Column] = []
         self._names: dict[str, int] = {}
@@ -41,6 +42,8 @@ class BareFile(RewrittenFile):
     def of_wrapped(cls, file: File) -> BareFile | None:
         """None where the lines have no prefix or colour, or where a prefix holds more than a wrapper's."""
         lines, has_escapes, prefixes = sample_of(file.head_text)
+        if shared := shared_prefix(file.head_text, prefixes):
+            return cls(file, shared)
         found = [(line, prefix) for line in lines if (prefix := prefixes.of(line)).end]
         if not (found or has_escapes) or not any(_ROW.match(line, prefixes.of(line).end) for line in lines):
             return None
@@ -53,7 +56,7 @@ class BareFile(RewrittenFile):
             header.line and prefixes.of(lines_of(file.head_text)[header.line - 1]).end
         ):
             return None
-        return cls(file, prefixes)
+        return cls(file, prefixes.of)
 
     def stamped(self, log: Log) -> Log:
         """A log that was read from this file, with the times and ranks of its prefixes."""
@@ -79,7 +82,7 @@ class BareFile(RewrittenFile):
     def _bare(self, text: str, first: int) -> str:
         lines, times, processes = [], {}, {}
         for number, line in enumerate(lines_of(text), first):
-            _, end, time, process = self._prefixes.of(line)
+            _, end, time, process = self._prefix_of(line)
             if time:
                 times[number] = line[time[0] : time[1]]
             if process:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from functools import cache, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,17 +18,25 @@ Span = tuple[int, int]
 
 SAMPLED_LINES = 100
 LABELLED_SHARE = 0.8
-"""A launcher labels every line of the job. The rest are the scheduler's own."""
+"""A launcher labels every line from its first on. The rest are the scheduler's own."""
 MAX_PREFIX_CHARS = 400
 
 _CLOCK = r"\d\d?:\d\d:\d\d(?:[.,]\d+)?"
-_DATE = r"(?:\d{2,4}[-/.]\d\d(?:[-/.]\d{2,4})?|\d{8}|(?:[A-Z][a-z]{2} ){1,2} ?\d\d?(?:,? \d{4})?)"
-_MOMENT = rf"(?:{_DATE}(?:[T_-]|,? ))?{_CLOCK}(?: ?[AP]M)?(?:Z| ?[-+]\d\d:?\d\d| UTC| GMT| \d{4}(?=\]))?"
-_PROCESS = r"(?i:(?:global[_ ]|local[_ ])?rank|default|gpu|worker|process|node|cuda)[ _:=#-]{0,2}\d+"
+_DATE = (
+    r"(?:\d{2,4}[-/.](?:\d\d|[A-Z][a-z]{2})(?:[-/.]\d{2,4})?|\d{8}"
+    r"|(?:[A-Z][a-z]{2} ){1,2} ?\d\d?(?:,? \d{4})?)"
+)
+_MOMENT = (
+    rf"(?:(?:[A-Z][a-z]{{2}} ){{2}} ?\d\d? {_CLOCK}(?: [A-Z]{{3,4}})? \d{{4}}"  # ctime, date
+    rf"|(?:{_DATE}(?:[T_:-]|,? ))?{_CLOCK}(?: ?[AP]M)?(?:Z| ?[-+]\d\d:?\d\d| UTC| GMT)?)"
+)
+_PROCESS = r"(?i:(?:global[_ ]|local[_ ])?rank|r|default|gpu|worker|process|pid|node|cuda)[ _:=#-]{0,2}\d+"
+_COUNTED = r"(?i:(?:[\w/]*?(?:loss|cost|step|iter|epoch|batch)[a-z]*|it|ep?|lr|s|fold|run|seed)(?![a-z]))"
 
 _PROCESSES = (
     rf"\[{_PROCESS}(?:/\d+)?\]",  # torchrun
-    r"(?i:rank|worker)[ _:=-]{0,2}\d+(?:/\d+)?(?=[:,]? )",
+    r"(?i:rank|worker|process|gpu)[ _:=-]{0,2}\d+(?:/\d+)?(?=[:,]? )",
+    rf"\[(?!{_COUNTED})[\w.-]+:\d+/\d+\](?= \d{{4}}-)",  # ESPnet
     r"\[[\w,:-]+\]<std(?:out|err)>",  # mpirun, Horovod
     r"\([^()]{0,80}pid=\d+(?:, ip=[\d.]+)?\)",  # Ray, SkyPilot
     r"\[pod/[\w./-]+\]",  # kubectl
@@ -38,10 +47,9 @@ _TIMES = (
     rf"{_MOMENT} [\w.-]+ [\w.-]+\[\d+\](?=:)",  # syslog, journalctl
     rf"\[ ?{_MOMENT} ?\]|\({_MOMENT}\)|{_MOMENT}(?=[:,]?(?:\s|$)|[:|\[-]?[A-Za-z_\[])",
     r"\[ *\d+\.\d+s\]|\d+\.\ds[ \t]\d+(?=[ \t])",  # Kaggle
-    r"\[\d{10}(?:\.\d+)?\]|\d{10}(?:\.\d+)?(?=\s)",  # Unix time
+    r"\[\d{10}(?:\.\d+)?\]|\d{10}(?:\.\d+|\d{3})?(?=\s)",  # Unix time
 )
 """A new wrapper that stamps the time is one pattern here."""
-_COUNTED = r"(?i:(?:[\w/]*?(?:loss|cost|step|iter|epoch|batch)[a-z]*|it|ep?|lr|s|fold|run|seed)(?![a-z]))"
 _DOUBTFUL = (
     r" *\d+(?=:(?: |$))",  # srun --label
     r"\[\d+\]",  # Intel MPI
@@ -55,7 +63,7 @@ _MODULE = r"(?:[\w/-]+(?:\.[A-Za-z_]\w*)+|__main__)(?::[\w<>]+){0,2}"
 _NAME = rf"(?:{_MODULE}|(?!{_COUNTED})[A-Za-z][\w-]*(?::[\w<>]+:\d+)?)"
 _LOGGERS = (
     rf"[IWEF]\d{{4}} {_CLOCK} +\d+ \S+:\d+\]",  # glog, absl
-    rf"{_LEVEL}:{_NAME}:(?! )",
+    rf"{_LEVEL}:(?:(?:root|{_MODULE}):|{_NAME}:(?! ))",
     rf"\| {_LEVEL} *\| {_NAME} +[-|](?= )",  # loguru
     rf"(?:(?:{_NAME}(?::\d+)?|\d{{3,7}})(?: +[-|:] +|\s+|:)){{0,3}}"
     rf"{_LEVEL}(?: *\| {_NAME} +[-|](?= )| +(?= ))?",
@@ -63,15 +71,15 @@ _LOGGERS = (
     rf"\[(?:{_NAME}|(?i:line:? ?)\d+)\]|\({_NAME}:\d+\)",
     rf"(?<=[\s\]]){_NAME} +(?:-|--|>>)(?= )|\w[\w/]*\.py(?::? ?\d+|(?=\[line))\]?(?=[\s:\[])",
 )
-_GAP = r"(?:[:,]| *(?:--?|\||>>|::?)(?=\s|$))?[ \t]?"
+_GAP = r"(?:(?<!:)[:,]| *(?:--?|\||>>|::?)(?=\s|$))?[ \t]?"
 
 _OWN_COUNT = re.compile(
     r"(?i:step|iter\w*|batch|epoch)\W*\d+|\d+/\d|(?<=\d): +\|? *\d+[\s,;]|(?<=\]) +\d+[\s,;]"
 )
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 _TIME = re.compile(
-    rf"(?<!\d)(\d{{4}}[-/]\d\d[-/]\d\d[ T_]{_CLOCK})|(?<![\d:])({_CLOCK})(?! ?[AP]M)"
-    r"|(?<![\d.])(\d+\.\d+(?=s\b)|\d{10}(?:\.\d+)?(?!\d))"
+    rf"(?<!\d)(\d{{4}}[-/]\d\d[-/]\d\d[ T_:]{_CLOCK})(?![\d.,]* ?[AP]M)|(?<![\d:])({_CLOCK}(?: ?[AP]M)?)"
+    r"|(?<![\d.])(\d+\.\d+(?=s\b)|\d{10}(?:\.\d+)?(?=(?:\d{3})?(?!\d)))"
 )
 
 
@@ -89,7 +97,7 @@ class Prefixes:
 
     def __init__(self, labels: tuple[str, ...] = ()) -> None:
         """`labels` are those of the doubtful patterns that this log has."""
-        self._piece = _piece_pattern(labels)
+        self._labels = labels
         self._of_shape = lru_cache(maxsize=4096)(self._parse)
 
     def of(self, line: str, start: int = 0) -> Prefix:
@@ -100,8 +108,13 @@ class Prefixes:
     def _parse(self, line: str, start: int = 0) -> Prefix:
         logger, end = None, start
         process: Span | None = None
-        while piece := self._piece.match(line, end, start + MAX_PREFIX_CHARS):
+        labels = self._labels
+        while piece := _piece_pattern(labels).match(line, end, start + MAX_PREFIX_CHARS):
             if piece["process"]:
+                # A label comes once. A second number in its form is the step.
+                labels = tuple(
+                    each for each in labels if not re.compile(each).match(line, piece.start("process"))
+                )
                 # "0: [default3]:" names a node, and then a rank on it.
                 first: int | None = (
                     process[0] if process and not line[process[1] : end].strip(": |") else None
@@ -110,10 +123,12 @@ class Prefixes:
             elif piece["logger"] and logger is None:
                 logger = end
             end = piece.end()
-        time = _TIME.search(line, start, end)
-        return Prefix(
-            end if logger is None else logger, end, time.span(time.lastindex or 0) if time else None, process
-        )
+        return Prefix(end if logger is None else logger, end, time_in(line, start, end), process)
+
+
+def time_in(line: str, start: int, end: int) -> Span | None:
+    time = _TIME.search(line, start, end)
+    return time.span(time.lastindex or 0) if time else None
 
 
 class Sample(NamedTuple):
@@ -148,11 +163,13 @@ def _labels_lines(pattern: str, lines: list[str]) -> bool:
     """Whether nearly every line opens with this, and it names a process rather than counts."""
     found = list(filter(None, map(re.compile(pattern).match, lines)))
     labels = [each[0].strip() for each in found]
-    if len(found) < max(3, LABELLED_SHARE * len(lines)) or 2 * len(set(labels)) > len(labels):
+    launched = len(lines) - lines.index(found[0].string) if found else 0
+    if len(found) < max(3, LABELLED_SHARE * launched) or 2 * len(set(labels)) > len(labels):
         return False
     numbers = [int(label) for label in (each.strip("[]")[:15] for each in labels) if label.isdigit()]
-    if len(set(numbers)) < 2:
-        return True
+    if len(set(numbers)) < 2:  # Hosts print by turns. "model1" and "model2" come one after the other.
+        turns = sum(one != other for one, other in pairwise(labels))
+        return not turns or turns >= len(set(labels))
     # A count of batches or epochs comes again too, and in turn. But ranks print a count of their own.
     counts = (_OWN_COUNT.search(each.string, each.end()) for each in found)
     printed = {(label, count[0]) for label, count in zip(labels, counts, strict=True) if count}

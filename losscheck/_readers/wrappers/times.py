@@ -17,7 +17,7 @@ _DATE_CHARS = len("2024-03-01")
 
 
 def seconds_of(chars: NDArray[np.uint8]) -> Floats:
-    """Each row is "2024-03-01 10:00:00.5", read as UTC, or "1:02:03", "02:03" or "12.5", and then padding."""
+    """Each row is "2024-03-01 10:00:00.5", read as UTC, or "1:02:03 PM", "02:03" or "12.5", and then padding."""
     if chars.shape[1] <= _DATE_CHARS or not (dated := np.isin(chars[:, 4], tuple(b"-/"))).any():
         return _clock(chars)
     if not dated.all():
@@ -61,14 +61,18 @@ def _clock(chars: NDArray[np.uint8]) -> Floats:
     distinct, which = np.unique(layouts[is_new], return_inverse=True)
     weights = np.array([_weights(layout, chars.shape[1]) for layout in distinct])
     by_layout: Floats = digits @ weights.T
-    seconds: Floats = by_layout[np.arange(len(chars)), which[np.cumsum(is_new) - 1]]
-    return seconds
+    which = which[np.cumsum(is_new) - 1]
+    seconds: Floats = by_layout[np.arange(len(chars)), which]
+    if not any(b"M" in layout for layout in distinct):
+        return seconds
+    is_afternoon = np.array([b"PM" in layout for layout in distinct])[which]
+    return seconds % (DAY_SECONDS / 2) + DAY_SECONDS / 2 * is_afternoon
 
 
 def _weights(layout: bytes, width: int) -> Floats:
-    whole, _, fraction = layout.replace(b",", b".").partition(b".")
+    whole, _, fraction = layout.rstrip(b" APM").replace(b",", b".").partition(b".")
     weights: list[float] = []
-    for field in whole.rstrip().split(b":"):
+    for field in whole.split(b":"):
         weights = [60 * weight for weight in weights] + [10.0**n for n in reversed(range(len(field)))] + [0]
     weights += [0.1**n for n in range(1, len(fraction) + 1)]
     return np.array([*weights, *[0] * width][:width])

@@ -54,6 +54,8 @@ HIGHEST_RANK, OTHER_RANKS = "rank of the point", "highest of the other ranks"
 """Where ranks print different losses, these series tell whose each point is, and what the others had."""
 TABLE_COLUMNS = ("run", "segment", "order", "step", "time", "metric", "role", "value", "text")
 """Of `Run.frame`, and of the CSV that `losscheck table` writes and reads back."""
+_FIRST_STEPS = 10
+"""A first point this early stands for the start, however short the run."""
 _IMPLIED = {"implied_by": "framework"}
 
 
@@ -313,6 +315,12 @@ def concatenate(parts: Sequence[Series]) -> Series:
 
 def counts_steps(step_kind: StepKind) -> bool:
     return step_kind in ("step", "cumulated")
+
+
+def shows_start(first_step: float, last_step: float, points: int) -> bool:
+    """Whether a loss was logged from the start of its training. A bar may leave only its last frame."""
+    stride = (last_step - first_step) / (points - 1) if points > 1 else 0
+    return first_step <= 1 or first_step <= min(2 * stride, max(_FIRST_STEPS, last_step / 10))
 
 
 def is_resumed_after(run: Run, series: Series, index: int) -> bool:

@@ -124,6 +124,7 @@ def _plan(context: EventContext, suspects: Sequence[str]) -> Sequence[str]:
         and not event.recovered,
         "nan_from_start": event.kind == "nan"
         and event.start_index == 0
+        and context.shared.shows_start
         and event.cause == "unknown"
         and not context.is_unlogged,
         "nan_batch": cause == "bad_batch" and event.kind in ("nan", "zero_loss"),

@@ -91,6 +91,8 @@ def _not_finite(context: EventContext, signs: Signs) -> Ranking:
     before = context.series.value[max(0, first - LOOK_BACK) : first]
     before = before[np.isfinite(before)]
     by_updates = ("lr_too_high", "gradient_explosion", "fp16_overflow", "bad_batch")
+    if not len(before) and not context.shared.shows_start:
+        return _ranked("The log holds no loss from before, so the trouble may be much older.", *by_updates)
     if not len(before):
         reason = "No loss was ever finite. That suggests the inputs, the labels or the precision."
         return _ranked(reason, "bad_batch", "fp16_overflow", "lr_too_high")
@@ -100,7 +102,7 @@ def _not_finite(context: EventContext, signs: Signs) -> Ranking:
             "as when updates overshoot."
         )
         return _ranked(reason, *by_updates)
-    if first < FIRST_POINTS:
+    if first < FIRST_POINTS and context.shared.shows_start:
         return _ranked(
             f"Only {count(first, 'finite point')} came before, as when every update is too large.",
             *by_updates,

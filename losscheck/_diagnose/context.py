@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from losscheck._checkpoints.names import is_lightning
-from losscheck._core.model import Facts, Floats, Ints, Mark, Role, Run, Series
+from losscheck._core.model import Facts, Floats, Ints, Mark, Role, Run, Series, shows_start
 from losscheck._core.rates import rate_jumps
 from losscheck._core.results import Event
 from losscheck._core.rolling import median_stride
@@ -44,6 +44,11 @@ class RunContext:
     @cached_property
     def stride(self) -> float:
         return median_stride(self.run.loss.step)
+
+    @property
+    def shows_start(self) -> bool:
+        steps = self.run.loss.step
+        return shows_start(float(steps[0]), float(steps[-1]), len(steps))
 
     @cached_property
     def rate(self) -> Series | None:

@@ -18,6 +18,7 @@ from losscheck._diagnose.causes import CAUSES
 from losscheck._diagnose.causes.cause import Cause, Evidence
 from losscheck._diagnose.causes.numerics import MASKED_NAN
 from losscheck._diagnose.context import EventContext, RunContext, is_brief_spike, position
+from losscheck._diagnose.one_rank import lone_rank
 from losscheck._diagnose.rollback import SavePoint
 from losscheck._diagnose.signs import Sign, Signs
 
@@ -86,7 +87,10 @@ class Diagnoses:
             event,
             cause=cause.name if cause else "unknown",
             candidates=() if cause else ranking.names,
-            evidence=tuple(found.evidence or [*ranking.reasons, *unknown.observations(context, signs)]),
+            evidence=(
+                *lone_rank(context),
+                *(found.evidence or [*ranking.reasons, *unknown.observations(context, signs)]),
+            ),
             warning=warning.sentence if warning else None,
             warning_step=float(warning.series.step[warning.index]) if warning else None,
             rollback_step=rollback.step if rollback else None,

@@ -19,7 +19,7 @@ MAX_ALIGNED_COLUMNS = 100
 _TITLE_LINES = 20
 """Further down than this, a header counts only if it names a loss."""
 _BAR = re.compile(r":?(?<! ) ++\d++%[| ].*")
-LOSS_WORD = re.compile(r"(?:loss|cost|gpu_mem)(?!['\"]? ?[:= ] *['\"]?[-\d])")
+LOSS_WORD = re.compile(r"(?:loss|cost|gpu_mem)(?!(?:[ _-]scale)?['\"]? ?[:= ] *['\"]?[-\d])")
 _COUNTER_WORD = re.compile(r"step|epoch|iter", re.IGNORECASE)
 _PRINTED_VALUE = re.compile(
     r"[-+]?[\d.]+$|.* = |.*['\"]: |.*\d\d:\d\d:\d\d|[^-]*(?:loss|cost|step|epoch)['\"]? ?[:= ] *[-\d]",

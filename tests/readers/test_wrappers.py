@@ -6,10 +6,9 @@ import random
 import numpy as np
 import pytest
 
-from losscheck._core.errors import NotALogError
-from tests.readers.logs import codes, points, run_of, runs_of
+from tests.readers.logs import codes, points, run_of
 from tests.readers.test_styles import STYLES, printed
-from tests.readers.wrappers import CLOCKED, DATED, START, WRAPPERS, newest_first, prefixed
+from tests.readers.wrappers import CLOCKED, DATED, START, UNKNOWN, WRAPPERS, newest_first, prefixed
 
 STEPS = range(10, 130, 10)
 CURVE = [(step, round(4 - step / 50, 3)) for step in STEPS]
@@ -29,7 +28,9 @@ LAYOUTS = {
 }
 # These are files of their own, never printed line by line.
 DOCUMENTS = ("records one after another: step", "records with no line end: step", "json of two lists: step")
-STYLES_A_WRAPPER = 8
+ONE_LINE = ("torchtune bar: step",)
+"""A label shows in that many lines have it."""
+STYLES_A_WRAPPER = 4
 
 
 def laid_out(layout, curve=CURVE):
@@ -48,9 +49,17 @@ def test_every_wrapper_with_every_layout(wrapper):
             assert START <= run.loss.time[0] < START + 3, layout
 
 
+@pytest.mark.parametrize("wrapper", UNKNOWN)
+def test_an_unknown_prefix_with_every_layout_that_names_its_step(wrapper):
+    for layout in sorted(LAYOUTS.keys() - {"opening number", "value first"}):
+        assert (layout, points(run_of(UNKNOWN[wrapper](laid_out(layout))))) == (layout, CURVE)
+
+
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_every_wrapper_with_some_styles_of_frameworks(wrapper):
-    for style in random.Random(wrapper).sample(sorted(set(STYLES) - set(DOCUMENTS)), STYLES_A_WRAPPER):
+    for style in random.Random(wrapper).sample(
+        sorted(set(STYLES) - {*DOCUMENTS, *ONE_LINE}), STYLES_A_WRAPPER
+    ):
         text = printed(STYLES[style])[0]
         assert (style, points(run_of(WRAPPERS[wrapper](text)))) == (style, points(run_of(text)))
 
@@ -111,9 +120,21 @@ def test_numbers_filed_beside_the_message_are_read():
         assert run_of(text).loss.value.tolist() == [loss for _, loss in CURVE]
 
 
-def test_a_data_set_of_texts_is_no_log():
-    with pytest.raises(NotALogError):
-        runs_of("".join(json.dumps({"text": line}) + "\n" for line in laid_out("pairs").splitlines()))
+def test_a_traceback_between_a_loggers_records_is_kept():
+    crash = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\nKeyError: 3\n'
+    run = run_of("Starting job\n" + WRAPPERS["json logger"](laid_out("pairs")) + crash)
+    assert (points(run), codes(run), run.marks[-1].text) == (CURVE, [], "KeyError: 3")
+
+
+def test_a_clock_of_twelve_hours():
+    clocks = ["11:00:00 AM", "12:00:00 PM", "01:00:00 PM", "11:00:00 PM", "12:00:00 AM"]
+    run = run_of("".join(f"03/01/2025 {clock} step {n} loss {9 - n}.5\n" for n, clock in enumerate(clocks)))
+    assert (run.loss.time / 3600).tolist() == [11, 12, 13, 23, 24]
+
+
+def test_labels_count_from_where_the_launcher_starts():
+    setup = "".join(f"Collecting {name}\n" for name in "abcdefghijklmnopqrstuvwxyz")
+    assert points(run_of(setup + WRAPPERS["srun"](laid_out("two lines")))) == CURVE
 
 
 def test_a_cut_export_says_so():

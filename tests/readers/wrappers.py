@@ -100,15 +100,31 @@ CLOCKED = {
     "detectron2": prefixed("[{t:%m/%d %H:%M:%S} d2.engine]: "),
     "american date": prefixed("{t:%m/%d/%Y %H:%M:%S} - INFO - __main__ -   "),
     "journalctl": prefixed("{t:%b %d %H:%M:%S} gpu-01 python[4242]: "),
+    "ctime": prefixed("{t:%a %b %d %H:%M:%S %Y} "),
+    "azure csv": as_csv(
+        ["TimeGenerated [UTC]", "LogEntry"],
+        lambda n, line: [f"{moment(n):%m/%d/%Y, %I:%M:%S %p}", line],
+        reversed,
+    ),
     "jenkins": prefixed("[{t:%H:%M:%S}] "),
     "kaggle text": prefixed("{n}.5s\t{n}\t"),
     "kaggle": as_json(
         lambda n, line: {"stream_name": "stdout", "time": n + 0.5, "data": f"{line}\n"}, "[", "\n,", "\n]"
     ),
 }
+UNKNOWN = {
+    "github actions": prefixed(f"build\tRun training\t{ISO}"),
+    "airflow": prefixed("[{t:%Y-%m-%d, %H:%M:%S} UTC] {{pod_manager.py:418}} INFO - [base] "),
+    "grep -n": prefixed("logs/train.log:{n}:"),
+    "quoted in a mail": prefixed("> "),
+}
+"""No pattern describes these."""
 WRAPPERS = {
     **DATED,
     **CLOCKED,
+    "messages alone": as_json(lambda n, line: {"message": line}),
+    "json logger in docker": lambda text: DATED["docker"](DATED["json logger"](text)),
+    "json logger on a node": lambda text: DATED["kubernetes node"](DATED["json logger"](text)),
     "torchrun": prefixed("[rank0]: "),
     "torchrun --tee": prefixed("[default0]:"),
     "srun": prefixed(" 0: "),

@@ -17,7 +17,7 @@ from losscheck._readers.console.numbers import Chars, numbers_at, padded, texts_
 from losscheck._readers.console.shapes import Shapes
 from losscheck._readers.console.template import ELAPSED, SECTION, Field, Statement, Template, template_of
 from losscheck._readers.messages import mark_of
-from losscheck._readers.wrappers.prefixes import MAX_PREFIX_CHARS, Prefix, Prefixes
+from losscheck._readers.wrappers.prefixes import MAX_PREFIX_CHARS, RANK_TAG, Prefix, Prefixes
 from losscheck._readers.wrappers.stamps import Stamps, rank_in
 from losscheck._readers.wrappers.times import past_midnights
 
@@ -36,9 +36,6 @@ _TIMES: Key = (Statement(), "#time", "")
 _PROCESSES: Key = (Statement(), "#process", "")
 
 _DATE = re.compile(r"(?<!\d)\d{4}[-/]\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d")
-_RANK = re.compile(
-    r"(?<![\w/-])(?i:(?:global[ _]|local[ _])?rank)['\"]?[ :=#\[]{0,3}\d+(?:/\d+)?(?![\w%]|\.\d)"
-)
 
 
 class _Slot(NamedTuple):
@@ -166,7 +163,7 @@ class Extractor:
                 return glued._replace(
                     time=glued.time or prefix.time, process=glued.process or prefix.process
                 ), template
-        if not prefix.process and "rank" in line.lower() and (rank := _RANK.search(line)):
+        if not prefix.process and "rank" in line.lower() and (rank := RANK_TAG.search(line, prefix.end)):
             prefix = prefix._replace(process=rank.span())
             line = f"{line[: rank.start()]}{' ' * len(rank[0])}{line[rank.end() :]}"
             template = template_of(line, self.wanted, prefix)

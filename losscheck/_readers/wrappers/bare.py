@@ -23,7 +23,7 @@ from losscheck._readers.wrappers.times import past_midnights, seconds_of_texts
 from losscheck._storage.files import File
 
 _ROW = re.compile(
-    r"\s*\{\s*\"|[\s|│┃]*(?:[A-Za-z]+[\s,;|│]+)?\d[\d./:]*[\s,;|│]+(?:[A-Za-z]+[\s,;|│]+)?[-\dnN\[]"
+    r"\s*\{\s*\"|[\s|│┃]*(?:[A-Za-z]+[\s,;|│]+)?\d[\d./:]*(?<!/)[\s,;|│]+(?:[A-Za-z]+[\s,;|│]+)?[-\dnN\[]"
 )
 """How a JSON record or a table's row begins."""
 

@@ -73,6 +73,9 @@ _LOGGERS = (
 )
 _GAP = r"(?:(?<!:)[:,]| *(?:--?|\||>>|::?)(?=\s|$))?[ \t]?"
 
+RANK_TAG = re.compile(
+    r"(?<![\w/-])(?i:(?:global[ _]|local[ _])?rank)['\"]?[ :=#\[]{0,3}\d+(?:/\d+)?(?![\w%]|\.\d)"
+)
 _OWN_COUNT = re.compile(
     r"(?i:step|iter\w*|batch|epoch)\W*\d+|\d+/\d|(?<=\d): +\|? *\d+[\s,;]|(?<=\]) +\d+[\s,;]"
 )
@@ -123,6 +126,8 @@ class Prefixes:
             elif piece["logger"] and logger is None:
                 logger = end
             end = piece.end()
+        if not process and end > start and (rank := RANK_TAG.search(line, start, end)):
+            process = rank.span()
         return Prefix(end if logger is None else logger, end, time_in(line, start, end), process)
 
 

@@ -21,7 +21,10 @@ def shared_prefix(head: str, known: Prefixes) -> Callable[[str], Prefix] | None:
     for found in islice(LOSS_WORD.finditer(head.lower()), SAMPLED_ROWS):
         start = head.rfind("\n", 0, found.start()) + 1
         lines = lines_of("\n".join(head[start : start + 20 * MAX_PREFIX_CHARS].split("\n")[:COMPARED_LINES]))
-        if len(lines) >= COMPARED_LINES and (pattern := _common_start(lines[:COMPARED_LINES], known)):
+        # Lines of one print statement all name the loss, and rows do not.
+        if len(lines) < COMPARED_LINES or found[0] in lines[2].lower():
+            continue
+        if pattern := _common_start(lines[:COMPARED_LINES], known):
             header = header_in("\n".join(pattern.sub("", line) for line in lines))
             if header and header.line == 1 and is_header(header.names):
                 return lambda line: _longer(known.of(line), pattern, line)

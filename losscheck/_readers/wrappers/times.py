@@ -17,7 +17,7 @@ _DATE_CHARS = len("2024-03-01")
 
 
 def seconds_of(chars: NDArray[np.uint8]) -> Floats:
-    """Each row is "2024-03-01 10:00:00.5", read as UTC, or "1:02:03 PM", "02:03" or "12.5", and then padding."""
+    """Each row is "2024-03-01 10:00:00.5", read as UTC, or "1:02:03 PM", "02:03" or "12.5", padded."""
     if chars.shape[1] <= _DATE_CHARS or not (dated := np.isin(chars[:, 4], tuple(b"-/"))).any():
         return _clock(chars)
     if not dated.all():
@@ -66,7 +66,7 @@ def _clock(chars: NDArray[np.uint8]) -> Floats:
     if not any(b"M" in layout for layout in distinct):
         return seconds
     is_afternoon = np.array([b"PM" in layout for layout in distinct])[which]
-    return seconds % (DAY_SECONDS / 2) + DAY_SECONDS / 2 * is_afternoon
+    return np.where(is_afternoon, DAY_SECONDS / 2, 0) + np.mod(seconds, DAY_SECONDS / 2)
 
 
 def _weights(layout: bytes, width: int) -> Floats:

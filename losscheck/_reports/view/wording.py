@@ -60,7 +60,7 @@ def headline(summary: Summary) -> str:
         return f"Nothing broke up to {named_step(summary.step_kind, loss.last_step)}."
     if main is None:
         return f"Nothing broke: the loss went from {number(loss.first)} to {number(loss.last)}."
-    happened = what_happened(main, when(main, summary))
+    happened = what_happened(main, when(main, summary), summary)
     nan = next((event for event in summary.events if rule_of(event).is_nan and not event.recovered), None)
     if main.recovered and len(summary.events) > 1:
         sentence = f"the run recovered from {tally(summary.events)}, the worst {when(main, summary)}"

@@ -17,7 +17,7 @@ from losscheck._core.results import Report, Verdict
 from losscheck._core.settings import Settings
 from losscheck._live.schedule import Schedule
 from losscheck._live.tracker import Tracker
-from losscheck._reports.terminal.watch import event_lines
+from losscheck._reports.view.live import event_lines
 from losscheck._runs.growing import GrowingLog, step_of
 from losscheck._storage.sources import is_url
 
@@ -51,7 +51,8 @@ class Monitor:
         self._settings = changed(Settings(), settings or {}, "settings")
         self._log = GrowingLog("training", metric)
         self._schedule = Schedule()
-        self._tracker: Tracker | None = None
+        self._tracker = Tracker()
+        self._report: Report | None = None
         self._checkpoints: dict[str, float] = {}
         self._facts = Facts()
         self._has_warned_of_no_loss = False
@@ -59,19 +60,18 @@ class Monitor:
     @property
     def verdict(self) -> Verdict:
         """What is beyond doubt. An event that may still go either way does not count."""
-        is_judged = self._tracker and self._tracker.report.verdict != "inconclusive"
-        return self._tracker.verdict if self._tracker and is_judged else "inconclusive"
+        is_judged = self._report and self._report.verdict != "inconclusive"
+        return self._tracker.verdict if is_judged else "inconclusive"
 
     @property
     def in_doubt(self) -> bool:
         """Whether the run has failed or may be failing. No older checkpoint should be deleted meanwhile."""
-        is_open = self._tracker is not None and bool(self._tracker.open)
-        return is_open or self.verdict == "failed" or self._schedule.is_unusual
+        return bool(self._tracker.open) or self.verdict == "failed" or self._schedule.is_unusual
 
     @property
     def report(self) -> Report | None:
         """The latest analysis. Like that of a finished log, it counts an open event as a failure."""
-        return self._tracker.report if self._tracker else None
+        return self._report
 
     def update(self, record: Mapping[str, Any] | SupportsFloat, step: float | None = None) -> Verdict:
         """Adds a loss, or metrics such as {"step": 10, "loss": 2.3, "lr": 1e-4}, and returns the verdict."""
@@ -103,7 +103,8 @@ class Monitor:
         saved = sorted((step, path) for path, step in self._checkpoints.items())
         kept = tuple(Checkpoint(step, path) for step, path in saved if is_url(path) or os.path.exists(path))
         report = analyze(replace(run, checkpoints=kept), self._settings)
-        if self._tracker is None or self._tracker.report.run.loss.order[0] != run.loss.order[0]:
-            self._tracker = Tracker(report)
+        if self._report and self._report.run.loss.order[0] != run.loss.order[0]:  # A new training has begun.
+            self._tracker = Tracker()
+        self._report = report
         for label, text in event_lines(self._tracker.update(report), report):
             LOGGER.warning("losscheck: %s%s", label and f"{label}: ", text)

@@ -11,7 +11,6 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -24,6 +23,7 @@ from losscheck._core.errors import LogError
 from losscheck._core.model import Run
 from losscheck._core.options import ReadOptions
 from losscheck._core.settings import Settings
+from losscheck._live.history import run_until
 from losscheck._live.tracker import Tracker
 from losscheck._runs import load
 
@@ -34,20 +34,8 @@ def growing(run: Run, pieces: int) -> Iterator[Run]:
     """The run as it stood after each piece. Each piece ends just before a loss is logged, or with the log."""
     points = len(run.loss)
     ends = np.unique(np.linspace(0, points, min(points, pieces) + 1).astype(int))[1:-1]
-    for cut in run.loss.order[ends]:
-        series = {
-            name: whole.take(slice(known))
-            for name, whole in run.series.items()
-            if (known := int(np.searchsorted(whole.order, cut)))
-        }
-        if run.roles["loss"] in series:
-            yield replace(
-                run,
-                series=series,
-                roles={role: name for role, name in run.roles.items() if name in series},
-                resumes=tuple(order for order in run.resumes if order < cut),
-                marks=tuple(mark for mark in run.marks if mark.order < cut),
-            )
+    for cut in np.setdiff1d(run.loss.order[ends], run.loss.order[:1]):
+        yield run_until(run, int(cut))
     yield run
 
 
@@ -63,11 +51,9 @@ def stopped_at(runs: list[Run], pieces: int) -> int | None:
     """The point at which the watch exits. Like the labels, it counts through all the runs of a file."""
     before = 0
     for run in runs:
-        tracker = None
+        tracker = Tracker()
         for so_far in growing(run, pieces):
-            report = analyze(so_far, Settings())
-            tracker = tracker or Tracker(report)
-            tracker.update(report)
+            tracker.update(analyze(so_far, Settings()))
             if tracker.verdict == "failed":
                 return before + len(so_far.loss) - 1
         before += len(run.loss)

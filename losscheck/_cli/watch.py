@@ -9,7 +9,7 @@ from contextlib import suppress
 import click
 
 from losscheck._cli import options
-from losscheck._cli.gate import exit_status
+from losscheck._cli.gate import LEVELS, exit_status
 from losscheck._core.errors import LogError, LosscheckError
 from losscheck._core.options import ReadOptions
 from losscheck._core.settings import Settings
@@ -22,7 +22,7 @@ MAX_INTERVAL = 86_400
 @click.argument("path", type=click.Path(readable=False))
 @click.option(
     "--fail-on",
-    type=click.Choice(["failed", "unstable"]),
+    type=click.Choice(LEVELS),
     help="Exit 1 once the run is this bad or worse, beyond doubt.",
 )
 @click.option("--ignore-existing", is_flag=True, help="Judge only what is logged from now on.")
@@ -88,21 +88,21 @@ def _follow(
     from losscheck._reports.terminal.watch import print_closing, print_update
 
     live = Watch(path, read_options, settings, ignore_existing)
-    trackers, said = live.trackers.values(), set()
+    jobs, said = live.jobs.values(), set()
     try:
         for updates in live.polls(interval, idle_timeout):
             for update in updates:
-                print_update(update, with_name=len(trackers) > 1)
-            if exit_status((tracker.verdict for tracker in trackers), (), fail_on):
+                print_update(update, with_name=len(jobs) > 1)
+            if exit_status((job.level for job in jobs), (), fail_on):
                 return 1
             for log in live.follower.skipped:
-                if log.path not in said and idle_timeout:
-                    said.add(log.path)
+                if log not in said and idle_timeout:
+                    said.add(log)
                     click.echo(printable(f"losscheck: waiting for {log.path}: {log.reason}"), err=True)
     except KeyboardInterrupt:
-        print_closing(trackers)
+        print_closing(jobs)
         raise
-    print_closing(trackers)
-    if live.follower.skipped and (fail_on or not trackers):  # A gate never passes what it did not read.
+    print_closing(jobs)
+    if live.follower.skipped and (fail_on or not jobs):  # A gate never passes what it did not read.
         raise LogError(live.follower.skipped[0].path, live.follower.skipped[0].reason)
     return 0

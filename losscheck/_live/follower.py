@@ -53,7 +53,7 @@ class Follower:
         self._path = path
         self._options = options
         self._stamps: dict[str, Stamp] = {}
-        self._stale_before = 0
+        self._versions: dict[str, object] = {}
         self.skipped: list[Skipped] = []
         """What could not be read at the last look. In a growing log, that can be a passing state."""
 
@@ -84,7 +84,7 @@ class Follower:
         ]
 
     def read(self, groups: list[Group]) -> dict[str, Run]:
-        """The live runs, by a name that stays the same when a second training is appended to their log."""
+        """The runs that have changed, by a name that stays the same when a training is appended."""
         runs: list[Run] = []
         self.skipped = []
         for group in groups:
@@ -101,12 +101,15 @@ class Follower:
         if not runs and not self.skipped:
             way_out = "check --run" if self._options.run else "name one with --metric"
             self.skipped = [Skipped(self._path, f"no training loss is logged; {way_out}")]
-        # An earlier job's failure must not stop this one: neither its log in the same folder, nor its part
-        # of the same log.
-        self._stale_before = self._stale_before or max(map(self._written, runs), default=0)
-        return {_NUMBERED.sub("", run.name): run for run in runs if self._written(run) >= self._stale_before}
+        # An appended training takes the place of the one before it.
+        latest = {_NUMBERED.sub("", run.name): run for run in runs}
+        return {name: run for name, run in latest.items() if self._has_changed(name, run)}
 
-    def _written(self, run: Run) -> int:
-        return max(
-            (self._stamps[path][0] for path in run.paths if path in self._stamps), default=self._stale_before
-        )
+    def written(self, run: Run) -> int:
+        return max((self._stamps[path][0] for path in run.paths if path in self._stamps), default=0)
+
+    def _has_changed(self, name: str, run: Run) -> bool:
+        """A group is read whole, though only one of its runs may have been written to."""
+        version = [self._stamps.get(path) for path in run.paths], len(run.loss), len(run.marks)
+        known, self._versions[name] = self._versions.get(name), version
+        return version != known

@@ -13,6 +13,7 @@ import numpy as np
 
 from losscheck._core.model import Run, Series, counts_steps, is_resumed_after
 from losscheck._core.results import Event
+from losscheck._rules import rule_of
 
 DEAD_POINTS = 3
 """One or two logged NaN in a row can be batches that overflowed, or that had no labels."""
@@ -39,29 +40,28 @@ RECOVERY_SHARE = 0.15
 PRECEDENT = 2
 """An event must last this many times as long as any like it that the run has come back from."""
 
-_DEAD = ("nan", "zero_loss")
-
 
 def is_confirmed(run: Run, event: Event, events: Sequence[Event], since: int) -> bool:
-    """Only what was logged from the order `since` counts, and only after the last resume."""
+    """By its points. Only what was logged from the order `since` counts, and only after the last resume."""
     series = run.series[event.metric]
     since = max(since, *run.resumes[-1:], int(series.order[event.start_index]))
-    if event.message is not None and any(mark.kind == "fatal" and mark.order >= since for mark in run.marks):
-        return True
-    if event.kind == "scale_collapse":  # Runs do train on at the lowest scale.
+    rule = rule_of(event)
+    if rule.shape in ("overflow", "end"):  # Runs do train on at the lowest scale, and a crash has no points.
         return False
-    if event.kind == "nan" and np.isfinite(event.peak):  # The loss has vanished beside a NaN gradient norm.
+    if rule.is_nan and np.isfinite(event.peak):  # The loss has vanished beside a NaN gradient norm.
         series = run.get("grad_norm") or series
-    lasted = _from(series, since)
+    lasted, is_dead = _from(series, since), rule.shape == "dead"
     alike = (
         past
         for past in events
-        if _recovered_unaided(run, past) and (past.kind in _DEAD) == (event.kind in _DEAD)
+        if _recovered_unaided(run, past) and (rule_of(past).shape == "dead") == is_dead
     )
     precedent = PRECEDENT * max((past.end_index - past.start_index + 1 for past in alike), default=0)
-    if event.kind in _DEAD:
+    if is_dead:
         steps = DEAD_STEPS_AT_START if event.baseline is None else DEAD_STEPS
         return _has_lasted(run, _trailing_dead_points(lasted), max(DEAD_POINTS, precedent), steps)
+    if rule.shape in ("stuck", "fall"):
+        return _has_lasted(run, lasted, max(RISEN_POINTS, GROSS_SHARE * event.start_index), RISEN_STEPS)
     return _stays_up(run, event, lasted.take(np.isfinite(lasted.value)), max(RISEN_POINTS, precedent))
 
 

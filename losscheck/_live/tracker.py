@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from losscheck._core.model import Run
 from losscheck._core.results import Event, Report, Verdict
+from losscheck._live.last_words import LastWords
 from losscheck._live.patience import is_confirmed
+from losscheck._live.rhythm import Stillness
+from losscheck._rules import rule_of
 
 State = Literal["open", "recovered", "failed", "withdrawn"]
-"""An open event may still go either way. A withdrawn one turned out to be within the run's noise."""
-
-SAME_LOSS = 0.01
-"""Two logs of one run agree this closely on a loss, however they round it."""
+"""An open event may still go either way. A withdrawn one turned out to be none."""
 
 
 @dataclass(frozen=True)
@@ -41,31 +39,19 @@ class _Reported:
 
 
 class Tracker:
-    """Follows one training, from its first report."""
+    """Follows the events of one training. Those of `existing`, an earlier report on it, do not count."""
 
-    def __init__(self, report: Report, ignore_existing: bool = False) -> None:
-        self.report = report
+    def __init__(self, existing: Report | None = None) -> None:
         self.verdict: Verdict = "healthy"
         """What is beyond doubt. An open event does not count."""
         self.open: list[Event] = []
         self._reported: list[_Reported] = []
-        self._ignored_points = len(report.run.loss) if ignore_existing else 0
+        self._ignored_points = len(existing.run.loss) if existing else 0
+        self._last_words = LastWords(existing)
 
-    def is_ahead_of(self, run: Run) -> bool:
-        """A file that is caught while it is being written anew holds less than is known."""
-        return len(run.loss) < len(self.report.run.loss) and any(note.code == "damaged" for note in run.notes)
-
-    def is_continued_by(self, run: Run) -> bool:
-        """False where another training has taken the log's place."""
-        known = self.report.run
-        went_back = run.loss.step[-1] < known.loss.step[-1] and len(run.resumes) <= len(known.resumes)
-        ours, theirs = known.loss.value[0], run.loss.value[0]
-        differs = not math.isclose(ours, theirs, rel_tol=SAME_LOSS) and math.isfinite(ours + theirs)
-        return not went_back and not (differs and run.format == known.format)
-
-    def update(self, report: Report) -> list[Change]:
-        self.report = report
-        states = list(self._states(report))
+    def update(self, report: Report, stillness: Stillness = Stillness.WRITING) -> list[Change]:
+        self._last_words.update(report)
+        states = list(self._states(report, stillness))
         self.open = [reported.event for reported, state in states if state == "open"]
         found = {state for _, state in states}
         self.verdict = "failed" if "failed" in found else "unstable" if "recovered" in found else "healthy"
@@ -77,36 +63,39 @@ class Tracker:
                 changes.append(Change(reported.event, state))
         return changes
 
-    def _states(self, report: Report) -> Iterator[tuple[_Reported, State]]:
-        run = report.run
-        if len(run.loss) <= self._ignored_points:
-            return
-        since = int(run.loss.order[self._ignored_points]) if self._ignored_points else 0
-        events = [
-            event for event in report.events if run.series[event.metric].order[event.end_index] >= since
-        ]
+    def _states(self, report: Report, stillness: Stillness) -> Iterator[tuple[_Reported, State]]:
+        run, words = report.run, self._last_words
+        since = int(run.loss.order[: self._ignored_points][-1]) + 1 if self._ignored_points else 0
+        has_finished = stillness == Stillness.OVER and report.ending.state == "finished"
         unseen = dict.fromkeys(self._reported)
-        present = []
-        for event in events:
+        present: list[tuple[_Reported, State]] = []
+        for event in report.events:
+            is_said = words.end(event, stillness)
+            if event.message and event.start_index == event.end_index:  # It is known by its words alone.
+                is_news = is_said or words.are_news(event)
+            else:
+                is_news = is_said or run.series[event.metric].order[event.end_index] >= since
+            if not is_news:
+                continue
             reported = next((reported for reported in unseen if reported.is_same(event)), None)
             if reported is None:
                 self._reported.append(reported := _Reported(event))
             unseen.pop(reported, None)
             reported.event = event
-            present.append(reported)
+            if event.recovered:
+                present.append((reported, "recovered"))
+            elif is_said or is_confirmed(run, event, report.events, since):
+                present.append((reported, "failed"))
+            else:
+                is_ours = run.series[event.metric].order[event.start_index] >= since
+                present.append((reported, "failed" if has_finished and is_ours else "open"))
         for reported in unseen:
             if reported.states == {"open"} and not any(reported.is_same(event) for event in report.events):
                 yield reported, "withdrawn"
-        for reported in present:
-            if reported.event.recovered:
-                yield reported, "recovered"
-            else:
-                yield (
-                    reported,
-                    "failed" if is_confirmed(run, reported.event, report.events, since) else "open",
-                )
+        yield from present
 
 
 def _family(event: Event) -> str:
     """A rise is a divergence until it comes back as a spike."""
-    return "rise" if event.kind in ("spike", "divergence", "high_loss", "resume_jump") else event.kind
+    shape = rule_of(event).shape
+    return "rise" if shape == "high" else shape

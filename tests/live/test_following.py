@@ -6,33 +6,8 @@ import os
 import numpy as np
 import pytest
 
-from losscheck._core.options import ReadOptions
-from losscheck._core.settings import Settings
-from losscheck._live.watch import Watch
 from tests.helpers import decay
-
-NAN = float("nan")
-
-
-def lines(values, first_step=1):
-    return "".join(f"step {step} | loss {value:.4f}\n" for step, value in enumerate(values, first_step))
-
-
-def append(path, text):
-    with path.open("a") as stream:
-        stream.write(text)
-
-
-def watching(path, **options):
-    return Watch(str(path), ReadOptions(), Settings(), **options)
-
-
-def states(watch):
-    return [change.state for update in watch.poll() for change in update.changes]
-
-
-def verdicts(watch):
-    return [tracker.verdict for tracker in watch.trackers.values()]
+from tests.live.watching import NAN, append, lines, states, verdicts, watching
 
 
 def feed(path, values, piece=5):
@@ -41,11 +16,6 @@ def feed(path, values, piece=5):
         append(path, lines(values[start : start + piece], start + 1))
         told += states(watch)
     return told
-
-
-@pytest.fixture
-def log(tmp_path):
-    return tmp_path / "train.log"
 
 
 def test_a_healthy_run_is_silent(log):
@@ -86,9 +56,10 @@ def test_a_half_written_line_is_never_a_value(tmp_path, name, header, row, encod
     watch = watching(tmp_path / name)
     for size in range(len(before), len(after) + 1):
         (tmp_path / name).write_bytes(after[:size])
-        (update,) = watch.poll()
-        assert set(update.report.run.loss.value) == {0.53}
-    assert len(update.report.run.loss) == 21
+        watch.poll()
+        (job,) = watch.jobs.values()
+        assert set(job.report.run.loss.value) == {0.53}
+    assert len(job.report.run.loss) == 21
 
 
 def test_a_document_that_is_being_rewritten_is_waited_for(tmp_path):
@@ -129,7 +100,7 @@ def test_a_replaced_file_starts_afresh(log):
     assert states(watch) == ["failed"]
     log.unlink()
     assert watch.poll() == []
-    append(log, lines(decay(100)[:60]))
+    append(log, lines(decay(100, seed=1)[:60]))
     assert (states(watch), verdicts(watch)) == ([], ["healthy"])
     append(log, lines([NAN] * 50, 61))
     assert states(watch) == ["failed"]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from losscheck._core.model import Mark, Series
+from losscheck._core.model import Series
 from losscheck._core.results import Event
 from losscheck._live.patience import is_confirmed
 from tests.helpers import make_run
@@ -53,6 +53,8 @@ WAITS = {
         {"tail": [900] * 150},
     ),
     "just resumed": ({"tail": [9] * 150, "resumes": (540,)}, {"resumes": (420,)}),
+    "newly frozen": ({"tail": [2.5] * 99, "kind": "frozen"}, {"tail": [2.5] * 100}),
+    "newly collapsed": ({"tail": [0.1] * 150, "kind": "collapse", "sound": 4000}, {"sound": 2000}),
     "the lowest loss scale": ({"tail": [9] * 500, "kind": "scale_collapse"}, {"kind": "divergence"}),
 }
 
@@ -61,13 +63,6 @@ WAITS = {
 def test_reasons_to_wait(waiting, change):
     assert not confirmed(**waiting)
     assert confirmed(**waiting | change)
-
-
-def test_a_fatal_message_confirms_at_once_unless_the_run_has_resumed():
-    run = make_run([2] * 10, marks=(Mark("fatal", 5, "nan", "NaN loss during training."),))
-    said = event("nan", 5, 9, message="NaN loss during training.")
-    assert is_confirmed(run, said, [], 0)
-    assert not is_confirmed(replace(run, resumes=(8,)), said, [], 0)
 
 
 @pytest.mark.parametrize(("steps", "expected"), [(4, False), (12, True)])

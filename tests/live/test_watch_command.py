@@ -40,6 +40,27 @@ def test_exit_status(tmp_path, values, fail_on, status, words):
 
 
 @pytest.mark.parametrize(
+    ("last_step", "last_line", "fail_on", "status", "words"),
+    [
+        (100, "torch.OutOfMemoryError: CUDA out of memory.", "failed", 1, "crash at step 100: the log says"),
+        (100, "", "unstable", 0, "Incomplete at step 100 of 200"),
+        (100, "", "warning", 1, "Incomplete at step 100 of 200"),
+        (200, "", "warning", 0, "healthy"),
+    ],
+)
+def test_the_timeout_settles_how_the_job_ended(log, last_step, last_line, fail_on, status, words):
+    rows = (f"step {step}/200 | loss {loss:.4f}" for step, loss in enumerate(decay(last_step), 1))
+    log.write_text("\n".join([*rows, last_line, ""]))
+    result = once(log, "--fail-on", fail_on)
+    assert (result.exit_code, words in result.stdout) == (status, True), result.stdout
+
+
+def test_a_run_that_finished_with_an_event_open_has_failed(log):
+    log.write_text("".join(f"step {step}/203 | loss {loss:.4f}\n" for step, loss in enumerate(YOUNG, 1)))
+    assert once(log, "--fail-on", "failed").exit_code == 1
+
+
+@pytest.mark.parametrize(
     ("arguments", "words"),
     [
         (["absent.log"], "no such file"),
@@ -56,7 +77,7 @@ def test_what_cannot_be_watched_is_one_line(arguments, words):
 
 
 def test_a_crash_does_not_look_like_a_failed_run(tmp_path, monkeypatch):
-    monkeypatch.setattr("losscheck._live.watch.analyze", lambda *_: 1 / 0)
+    monkeypatch.setattr("losscheck._live.job.analyze", lambda *_: 1 / 0)
     assert once(write(tmp_path / "log.csv", decay()), "--fail-on", "failed").exit_code == 2
 
 

@@ -14,6 +14,7 @@ from losscheck._core.rolling import middle, quantile
 from losscheck._core.words import count, named_step
 from losscheck._signal.curve import RARE, Curve
 from losscheck._signal.rises import Bars, Rise
+from losscheck._signal.running_means import errors_of_means
 
 RESTART_TOLERANCE = 1.05
 """A restart goes back to the earlier peak rate, or below it. Higher is a fault."""
@@ -25,6 +26,8 @@ WARM_UP_RISE = 50.0
 """A detector starts with few boxes matched, so its loss may grow tens of times as more are."""
 CLEAR_FALL = 0.8
 """A loss at this share of an earlier value has clearly fallen."""
+ERRORS_UP, ERRORS_DOWN, EASIEST_BATCH = 3.0, 2.0, 0.02
+"""How far chance takes a mean. Losses are skewed upward, yet an easy batch may be next to 0."""
 MIN_STAGE_POINTS = 20
 """A setting that changes more often than this is a property of each batch, not a stage."""
 
@@ -104,6 +107,29 @@ def _epoch_turns(run: Run, curve: Curve, rises: list[Rise], bars: Bars) -> Itera
         yield Explanation(Note("epoch_sawtooth", message, "reassurance"), bumps)
 
 
+def _young_means(run: Run, curve: Curve, rises: list[Rise], bars: Bars) -> Iterator[Explanation]:
+    """A mean of the first few batches strays by chance, be it the point that rises or the one before."""
+    if not rises:
+        return
+    loss, epochs = run.loss.value[curve.index], np.append(0, epoch_starts(run, curve))
+    errors = errors_of_means(loss, epochs, curve.rounding)
+    if errors is None and (errors := errors_of_means(loss, epochs[:1], curve.rounding)) is None:
+        return
+    certain = curve.height - ERRORS_UP * errors
+    too_low = -np.log((1 - ERRORS_DOWN * errors).clip(min=EASIEST_BATCH))
+    by_chance = [
+        rise
+        for rise in rises
+        if certain[rise.start : rise.end + 1].max() < rise.base + too_low[rise.start - 1]
+    ]
+    if by_chance:
+        message = (
+            f"The loss is a running mean. It rises at {_step(run, curve, by_chance[0].start)} by no more "
+            "than a mean of so few batches strays."
+        )
+        yield Explanation(Note("running_mean", message, "reassurance"), by_chance)
+
+
 def _new_stages(run: Run, curve: Curve, rises: list[Rise], bars: Bars) -> Iterator[Explanation]:
     """DeepSpeed's curriculum lengthens the sequences, and progressive resizing enlarges the images."""
     for setting in (one for one in run.series.values() if one.variant == "stage"):
@@ -134,6 +160,7 @@ def _last_stage(run: Run, curve: Curve, rises: list[Rise], bars: Bars) -> Iterat
 _EXPLANATIONS: tuple[Callable[[Run, Curve, list[Rise], Bars], Iterator[Explanation]], ...] = (
     _warm_restarts,
     _epoch_turns,
+    _young_means,
     _new_stages,
     _last_stage,
 )

@@ -123,3 +123,26 @@ class TestKind:
         pd.DataFrame({"loss": bumped(decay(), 400, [2] * 200)}).to_csv(tmp_path / "a.csv", index_label="step")
         assert cli(command, tmp_path, "--fail-on", "failed").exit_code == 1
         assert cli(command, tmp_path, "--fail-on", "failed", "--kind", "gan").exit_code == 0
+
+
+class TestRunningMeans:
+    EPOCHS = np.arange(600) // 120
+
+    def report(self, batches):
+        means = pd.Series(batches).groupby(self.EPOCHS).expanding().mean()
+        return judge(means, roles={"epoch": self.EPOCHS})
+
+    def batches(self, seed=0):
+        return decay(noise=0) * np.random.default_rng(seed).lognormal(0, 0.3, 600)
+
+    @pytest.mark.parametrize("seed", range(5))
+    def test_the_first_means_of_an_epoch_may_stray(self, seed):
+        assert self.report(bumped(self.batches(seed), 360, [1.3, 1.3])).verdict == "healthy"
+
+    @pytest.mark.parametrize("start", [5, 130, 400])
+    def test_a_real_spike_still_shows(self, start):
+        assert outline(self.report(bumped(self.batches(), start, [20] * 5))) == [("spike", start, True)]
+
+    def test_a_mean_over_the_whole_run_may_start_low(self):
+        batches = bumped(np.random.default_rng(0).exponential(0.1, 500), 0, [0.1] * 3)
+        assert judge(pd.Series(batches).expanding().mean()).verdict == "healthy"

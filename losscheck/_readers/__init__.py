@@ -52,9 +52,11 @@ def read_file(file: File, options: ReadOptions) -> list[Log]:
         raise LogError(file.name, "a Git LFS pointer, not the log; fetch the log with `git lfs pull`")
     if file.head.startswith((b"ustar\0", b"ustar  \0"), _TAR_MAGIC_AT):
         raise NotALogError(file.name, "a tar archive; unpack it, and pass the folder")
-    if container := next(
-        (format for format in FORMATS if format.holds_text and format.recognises(file)), None
-    ):
+    # Binary formats come first, as decoding their bytes as text is slow.
+    container = next(
+        (one for one in FORMATS if (one.is_binary or one.holds_text) and one.recognises(file)), None
+    )
+    if container and container.holds_text:
         logs = container.read(file, options)
     elif options.pattern:
         logs = read_pattern(file, options)

@@ -40,6 +40,8 @@ def to_numbers(cells: Sequence[Any], decimal_comma: bool = False) -> tuple[Float
         numbers = [to_number(cell, decimal_comma) for cell in cells]
         kept = np.array([number is not None for number in numbers], dtype=bool)
         values = np.array(numbers, dtype=np.float64)
+    if kept.all():
+        return values, logged
     logged[logged] = kept
     return values[kept], logged
 

@@ -110,7 +110,7 @@ class Columns:
                 elif is_loss and cells[at] and re.search(r"\d", str(cells[at])):
                     self._garbled.append(int(rows[at]))
         if len(values):
-            self._numbers[name].append(Column(rows[logged], values))
+            self._numbers[name].append(Column(rows if len(values) == len(rows) else rows[logged], values))
 
     def runs(self) -> Iterator[tuple[str | None, dict[str, Series]]]:
         """The series of each run, with the run's name where a column tells runs apart."""

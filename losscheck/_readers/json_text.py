@@ -159,7 +159,8 @@ class ListStream:
         closing = _LIST_END.search(text, max(start, len(text) - _TAIL_CHARS))
         if end := text.rfind("},", start, closing.start() if closing else len(text)) + 1:
             with suppress(json.JSONDecodeError):
-                items, start = parse(self._file, f"[{text[start:end]}]"), after_gap(end)
+                items = parse(self._file, f"[{text[start:end]}]")
+                text, start = text[after_gap(end) :], 0  # An error counts the lines above it.
         while start < len(text) and text[start] != "]" and self.corrupt < MAX_CORRUPT_RECORDS:
             try:
                 item, end = _DECODER.raw_decode(text, start)

@@ -91,22 +91,24 @@ def _by_keys(records: Sequence[Any], rows: Ints) -> Iterator[tuple[dict[str, lis
     """The columns and rows of records with the same keys."""
 
     def columns(alike: Sequence[Record]) -> dict[str, list[Any]]:
-        return {key: list(map(itemgetter(key), alike)) for key in alike[0]}
+        return {key: list(map(itemgetter(key), alike)) for key in dict.keys(alike[0])}
 
     def taken(indices: Ints) -> Sequence[Record]:
         return records if len(indices) == len(records) else [records[index] for index in indices.tolist()]
 
-    are_records = set(map(type, records)) == {dict}
-    sized = records if are_records else (each if type(each) is dict else () for each in records)
-    sizes = np.fromiter(map(len, sized), np.int64, len(records))
+    try:
+        sizes = np.frombuffer(bytes(map(len, records)), np.uint8)
+    except (TypeError, ValueError):  # Some are numbers or null, or have 256 keys.
+        sizes = np.array([len(each) if type(each) is dict else 0 for each in records])
     # Records of one size nearly always have the same keys, and sizes are far cheaper to compare.
     _, firsts = np.unique(sizes, return_index=True)
     for size in filter(None, sizes[np.sort(firsts)]):
         indices = np.flatnonzero(sizes == size)
         try:
-            yield columns(taken(indices)), rows[indices]
-        except KeyError:
+            yield columns(taken(indices)), rows if len(indices) == len(rows) else rows[indices]
+        except (KeyError, TypeError):
             groups = defaultdict(list)
             for index in indices.tolist():
-                groups[tuple(records[index])].append(index)
+                if type(records[index]) is dict:
+                    groups[tuple(records[index])].append(index)
             yield from ((columns(taken(each)), rows[each]) for each in map(np.array, groups.values()))

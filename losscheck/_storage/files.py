@@ -99,7 +99,7 @@ class File:
         decoder = Decoder()
         sample = "".join(decoder.decode([self.head[:_SAMPLED_BYTES]]))
         odd = decoder.undecoded + decoder.lone_zeros + sum(map(sample.count, "\0\1\2\3\4\5"))
-        return not self.head_text or odd > (len(sample) + decoder.lone_zeros) / 5
+        return odd > (len(sample) + decoder.lone_zeros) / 5 or not self.head_text
 
     def chunks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
         """The unpacked content. A cut or corrupt archive gives what it can, and leaves a note."""

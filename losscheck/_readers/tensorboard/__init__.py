@@ -13,6 +13,8 @@ from losscheck._readers.tensorboard.folders import combine
 from losscheck._readers.tensorboard.scalars import Scalars
 from losscheck._storage.files import File
 
+_BLOCK_BYTES = 2 << 20
+"""A block is decoded one length of record at a time, so it must hold many of each."""
 _VERSION_FIELD = b"\x1a\x0dbrain.Event:"
 _WALL_TIME_KEY = b"\x09"
 
@@ -31,7 +33,7 @@ def _recognises(file: File) -> bool:
 def _read(file: File, options: ReadOptions) -> list[Log]:
     damage = Damage()
     scalars = Scalars(damage)
-    for block in framing.blocks(file.chunks(), damage):
+    for block in framing.blocks(file.chunks(_BLOCK_BYTES), damage):
         scalars.add(block)
     series = scalars.series()
     if not series:

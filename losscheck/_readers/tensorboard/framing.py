@@ -16,7 +16,7 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from losscheck._core.model import Ints
+from losscheck._core.model import Ints, Mask
 from losscheck._readers.damage import Damage
 
 HEADER, FOOTER = 12, 4
@@ -24,8 +24,6 @@ MIN_CHAIN = 32
 """Fewer records than this are quicker to check one by one than with numpy."""
 _SHORT = 4096
 """Records that hold only scalars are shorter than this, and come in long chains."""
-_CACHE_BYTES = 64 << 10
-"""Passes over every byte are much quicker in pieces that stay in the processor's cache."""
 _MASK_DELTA = 0xA282EAD8
 _PRESET = 0x641F6454
 """The four bytes that take a CRC-32C register from zero to all ones, where every checksum starts."""
@@ -79,13 +77,13 @@ def blocks(chunks: Iterable[bytes], damage: Damage) -> Iterator[Block]:
 def _split(data: bytes, offset: int, damage: Damage, last: bool) -> tuple[Block, int]:
     """The records in `data`, and where the bytes begin that must wait for the next chunk."""
     chains = _record_chains(data)
-    single: list[int] = []
-    bulk: list[Ints] = []
+    found: list[Ints] = []
+    single: list[tuple[int, int]] = []
     at = 0
     while at < len(data):
         chain = chains.get(at)
         if chain is not None and _checksums_hold(data, chain):
-            bulk.append(chain[:-1])
+            found.append(np.stack([chain[:-1], chain[1:]]))
             at = int(chain[-1])
             continue
         length = payload_length(data, at)
@@ -94,29 +92,30 @@ def _split(data: bytes, offset: int, damage: Damage, last: bool) -> tuple[Block,
             break
         footer = data[end - FOOTER : end]
         if length is not None and footer == struct.pack("<I", checksum(data[at + HEADER : end - FOOTER])):
-            single.append(at)
+            single.append((at, end))
             at = end
             continue
         # Search inside the bad record too: a writer may have appended to a file that was cut.
-        found = next_header(data, at + 1)
-        resume = found or (len(data) if last else len(data) - HEADER + 1)
+        resume = next_header(data, at + 1) or (len(data) if last else len(data) - HEADER + 1)
         damage.add(offset + at, offset + resume)
         at = resume
-    headers = np.sort(np.concatenate([np.array(single, dtype=np.int64), *bulk]), kind="stable")
-    return Block(data, headers + HEADER, at_every_byte(data, "<u4")[headers].astype(np.int64)), at
+    edges = np.hstack([*found, np.array(single, dtype=np.int64).reshape(-1, 2).T])
+    headers, ends = np.sort(edges, kind="stable") if single else edges
+    return Block(data, headers + HEADER, ends - headers - (HEADER + FOOTER)), at
 
 
 def _record_chains(data: bytes) -> dict[int, Ints]:
     """Chains of short records, by where they start: the offset of each header, then that of the end."""
     if len(data) < MIN_CHAIN * (HEADER + FOOTER):
         return {}
-    headers = _short_lengths(np.frombuffer(data, np.uint8)[:-FOOTER])
-    words = at_every_byte(data, "<u4")
-    lengths = words[headers]
+    headers = _before_six_zeros(np.frombuffer(data, np.uint8)[:-HEADER])
+    lengths, real = _short_headers(data, headers)
+    if len(longer := np.flatnonzero(~real & (headers > 0))):  # From 256 on, a length takes two bytes.
+        headers[longer] -= 1
+        lengths[longer], real[longer] = _short_headers(data, headers[longer])
     ends = headers + lengths + (HEADER + FOOTER)
-    real = (lengths < _SHORT) & (ends <= len(data))
-    real &= words[headers + 8] == _length_checksums().take(lengths, mode="clip")
-    headers, ends = headers[real], ends[real]
+    if not (real := real & (ends <= len(data))).all():
+        headers, ends = headers[real], ends[real]
     cuts = np.concatenate([[0], np.flatnonzero(ends[:-1] != headers[1:]) + 1, [len(headers)]])
     return {
         int(headers[cuts[i]]): np.append(headers[cuts[i] : cuts[i + 1]], ends[cuts[i + 1] - 1])
@@ -124,14 +123,24 @@ def _record_chains(data: bytes) -> dict[int, Ints]:
     }
 
 
-def _short_lengths(data: NDArray[np.uint8]) -> Ints:
-    """Where two bytes that are not both zero are followed by six that are."""
-    found = []
-    for start in range(0, len(data), _CACHE_BYTES):
-        zero = data[start : start + _CACHE_BYTES + 7] == 0
-        pair = zero[:-1] & zero[1:]
-        found.append(start + np.flatnonzero(~pair[:-6] & pair[2:-4] & pair[4:-2] & pair[6:]))
-    return np.concatenate(found)
+def _before_six_zeros(data: NDArray[np.uint8]) -> Ints:
+    """Where a byte that is not zero is followed by six that are. Each byte is one bit here, for speed."""
+    bits = np.packbits(data, bitorder="little")
+    # A bit and the six after it lie within two bytes.
+    pairs = bits[:-1] | np.left_shift(bits[1:], 8, dtype=np.uint16)
+    two = pairs >> 1 | pairs >> 2
+    hits = (pairs & ~(two | two >> 2 | two >> 4)).astype(np.uint8)
+    at = np.flatnonzero(hits != 0)
+    found: Ints = 8 * at + np.bitwise_count(hits[at] - np.uint8(1))
+    return found
+
+
+def _short_headers(data: bytes, at: Ints) -> tuple[Ints, Mask]:
+    """The length at each place, and whether it is short and has its checksum."""
+    words = at_every_byte(data, f"V{HEADER}")[at].view("<u4").reshape(-1, 3)
+    lengths = words[:, 0].astype(np.int64)
+    is_short = (lengths < _SHORT) & (words[:, 1] == 0)
+    return lengths, is_short & (words[:, 2] == _length_checksums().take(lengths, mode="clip"))
 
 
 def _checksums_hold(data: bytes, chain: Ints) -> bool:
@@ -140,15 +149,17 @@ def _checksums_hold(data: bytes, chain: Ints) -> bool:
     A payload followed by its inverted checksum takes the register from all ones to zero. With each header
     replaced by bytes that take it from zero back to all ones, an intact chain leaves the register at zero.
     """
-    copy = np.frombuffer(data, np.uint8)[chain[0] : chain[-1]].copy()
-    headers, footers = chain[:-1] - chain[0], chain[1:] - (chain[0] + FOOTER)
-    words = at_every_byte(copy, "<u4")
-    rotated = words[footers] - np.uint32(_MASK_DELTA)
-    words[footers] = ~(rotated >> 17 | rotated << 15)
-    words[headers] = 0
-    words[headers + 8] = _PRESET
+    size = int(chain[-1] - chain[0])
+    copy = np.empty(size + HEADER, np.uint8)
+    copy[:size] = np.frombuffer(data, np.uint8, size, int(chain[0]))
+    # A footer and the header after it are replaced together.
+    joints, footers = at_every_byte(copy, f"V{FOOTER + HEADER}"), chain[1:] - (chain[0] + FOOTER)
+    rotated = joints[footers].view("<u4")[::4] - np.uint32(_MASK_DELTA)
+    words = np.zeros((len(footers), 4), "<u4")
+    words[:, 0], words[:, 3] = ~(rotated >> 17 | rotated << 15), _PRESET
+    joints[footers] = words.view(joints.dtype)[:, 0]
     # The library inverts the register on the way in and on the way out.
-    return bool(google_crc32c.extend(0xFFFFFFFF, copy) == 0xFFFFFFFF)
+    return bool(google_crc32c.value(copy[HEADER:size]) == 0xFFFFFFFF)
 
 
 def at_every_byte(data: bytes | NDArray[np.uint8], dtype: str) -> NDArray[Any]:

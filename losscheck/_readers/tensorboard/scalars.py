@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,7 @@ _MAX_TEMPLATE_BYTES = 32 << 10
 """Room for a thousand scalars in one event. Longer records hold images."""
 _MAX_TEXTS = 64
 """Settings are written first. Sample outputs follow, under ever new tags."""
+_ROWS_ABREAST = 32
 _HASH_FACTOR = 0x9E3779B97F4A7C15
 
 Bits = NDArray[np.uint64]
@@ -51,18 +53,12 @@ class Scalars:
         self._columns = [bytearray() for _ in _DTYPES]
 
     def add(self, block: Block) -> None:
-        found: list[Points] = []
         odd = np.ones(len(block.starts), dtype=bool)
         for event, rows, which in _same_layout_groups(block):
-            found += self._from_columns(event, rows, which + self._records)
+            self._keep(self._from_columns(event, rows, which + self._records))
             odd[which] = False
-        found += self._one_by_one(block, np.flatnonzero(odd))
+        self._keep(self._one_by_one(block, np.flatnonzero(odd)))
         self._records += len(odd)
-        if found:
-            columns = [np.concatenate(parts) for parts in zip(*found, strict=True)]
-            by_order = np.argsort(columns[1], kind="stable")
-            for kept, column in zip(self._columns, columns, strict=True):
-                kept += column[by_order].data
 
     def series(self) -> dict[str, Series]:
         """In the order of their first points. This empties the collection, so that memory holds one copy."""
@@ -73,8 +69,13 @@ class Scalars:
         # numpy sorts integers of up to 16 bits in linear time.
         by_tag = np.argsort(tags.astype(np.min_scalar_type(len(self._tags))), kind="stable")
         split = [np.split(np.frombuffer(self._columns.pop(0), dtype)[by_tag], cuts) for dtype in _DTYPES[1:]]
-        found = [Series(*parts) for parts in zip(self._tags, *split, strict=True)]
+        found = [Series(tag, *_in_order(*parts)) for tag, *parts in zip(self._tags, *split, strict=True)]
         return {series.name: series for series in sorted(found, key=lambda s: (s.order[0], s.name))}
+
+    def _keep(self, found: Iterator[Points]) -> None:
+        for points in found:
+            for kept, column in zip(self._columns, points, strict=True):
+                kept += np.ascontiguousarray(column).data
 
     def _number(self, tag: str) -> int:
         return self._tags.setdefault(tag, len(self._tags))
@@ -121,10 +122,19 @@ class Scalars:
             )
 
 
+def _in_order(order: Ints, *others: Floats) -> tuple[Any, ...]:
+    """Records of different lengths are decoded apart, and one tag may have several."""
+    if (order[1:] < order[:-1]).any():
+        by_order = np.argsort(order, kind="stable")
+        for column in (order, *others):
+            column[:] = column[by_order]
+    return order, *others
+
+
 def _same_layout_groups(block: Block) -> Iterator[tuple[EventLayout, Rows, Ints]]:
     """Groups of records with one layout: that layout, their bytes, and their numbers in the block."""
-    counts = np.bincount(block.lengths[(block.lengths > 0) & (block.lengths < _MAX_TEMPLATE_BYTES)])
-    for length in np.flatnonzero(counts >= MIN_ALIKE).tolist():
+    counts = np.bincount(block.lengths.clip(max=_MAX_TEMPLATE_BYTES))[:_MAX_TEMPLATE_BYTES]
+    for length in filter(None, np.flatnonzero(counts >= MIN_ALIKE).tolist()):
         which = np.flatnonzero(block.lengths == length)
         records = at_every_byte(block.data, f"V{length}")
         for _ in range(_MAX_TEMPLATES):
@@ -139,15 +149,23 @@ def _same_layout_groups(block: Block) -> Iterator[tuple[EventLayout, Rows, Ints]
                 which = np.delete(which, middle)
                 continue
             rows = records[block.starts[which]].view(np.uint8).reshape(-1, length)
-            differences = rows ^ rows[middle]
-            differences &= _fixed_bits(event, length)
+            fixed = _fixed_bits(event, length)
             # The test of the whole is far quicker than that of each row, and nearly always enough.
-            if not differences.max():
+            if not (_changing_bits(rows) & fixed).any():
                 yield event, rows, which
                 break
-            other = differences.any(axis=1)
+            other = ((rows ^ rows[middle]) & fixed).any(axis=1)
             yield event, rows[~other], which[~other]
             which = which[other]
+
+
+def _changing_bits(rows: Rows) -> Rows:
+    """The bits in which any two rows differ. numpy is slow along short rows, so many lie abreast."""
+    changes = np.zeros((-(-len(rows) // _ROWS_ABREAST) * _ROWS_ABREAST, rows.shape[1]), np.uint8)
+    np.bitwise_xor(rows[1:], rows[:-1], out=changes[1 : len(rows)])
+    abreast = np.bitwise_or.reduce(changes.reshape(-1, _ROWS_ABREAST * rows.shape[1]))
+    bits: Rows = np.bitwise_or.reduce(abreast.reshape(_ROWS_ABREAST, -1))
+    return bits
 
 
 def _fixed_bits(event: EventLayout, length: int) -> Rows:
@@ -176,23 +194,29 @@ def _decode(bits: Bits, dtype: str) -> Floats:
         bits, dtype = bits << np.uint64(16), "float32"
     # Widening a signalling NaN raises the "invalid" flag.
     with np.errstate(invalid="ignore"):
-        return bits.astype(f"u{np.dtype(dtype).itemsize}").view(dtype).astype(np.float64)
+        return (
+            bits.astype(f"u{np.dtype(dtype).itemsize}", copy=False).view(dtype).astype(np.float64, copy=False)
+        )
 
 
 def _distinct(tags: Rows) -> tuple[list[bytes], Ints]:
     """The different rows, and which of them each row is."""
     count, length = tags.shape
-    words = np.zeros((count, -(-length // 8)), dtype=np.uint64)
-    words.view(np.uint8)[:, :length] = tags
+    width = 8 if length >= 8 else 1
+    starts = {*range(0, length - width, width), length - width}
+    words = np.stack([tags[:, start : start + width].view(f"u{width}")[:, 0] for start in sorted(starts)])
+    if (words == words[:, :1]).all():
+        return [tags[0].tobytes()], np.zeros(count, dtype=np.int64)
     hashes = np.zeros(count, dtype=np.uint64)
-    for column in words.T:
-        hashes = (hashes ^ hashes >> np.uint64(29) ^ column) * np.uint64(_HASH_FACTOR)
-    ranked = np.sort(hashes)
-    known = ranked[np.append(True, ranked[1:] != ranked[:-1])]
-    which = np.searchsorted(known, hashes)
-    examples = np.empty(len(known), dtype=np.int64)
-    examples[which] = np.arange(count)
-    # Sorting the rows themselves is ten times slower, so it is kept for tags whose hashes collide.
-    if not np.array_equal(words[examples].take(which, axis=0), words):
-        _, examples, which = np.unique(words, axis=0, return_index=True, return_inverse=True)
-    return [tag.tobytes() for tag in tags[examples]], which.reshape(-1)
+    for word in words:
+        hashes = (hashes ^ hashes >> np.uint64(29) ^ word) * np.uint64(_HASH_FACTOR)
+    slots, table = (hashes >> np.uint64(48)).view(np.int64), np.empty(1 << 16, dtype=np.int64)
+    example, left = np.empty(count, dtype=np.int64), np.arange(count)
+    while len(left):  # Rows that lose their slot to another tag try again.
+        table[slots[left]] = left
+        example[left] = table[slots[left]]
+        left = np.flatnonzero((words != words.take(example, axis=1)).any(axis=0))
+    examples = np.flatnonzero(example == np.arange(count))
+    numbers = np.empty(count, dtype=np.int64)
+    numbers[examples] = np.arange(len(examples))
+    return [tag.tobytes() for tag in tags[examples]], numbers[example]

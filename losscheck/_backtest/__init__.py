@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from losscheck._backtest.grid import Grid
 from losscheck._backtest.labels import Label, apply_labels
 from losscheck._backtest.score import Score, recommend, score
 from losscheck._backtest.trial import Trial
 from losscheck._core.results import Skipped
+from losscheck._core.startup import immutable
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Backtest:
     grid: Grid
     trials: Sequence[Trial]

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import Field, dataclass, fields
+from dataclasses import Field, fields
 from difflib import get_close_matches
 from functools import cached_property
 from itertools import product
 
 from losscheck._core.errors import LosscheckError
+from losscheck._core.startup import immutable
 from losscheck._core.words import printable
 from losscheck._guards import GUARDS
 from losscheck._guards.guard import Guard
@@ -33,7 +34,7 @@ _TRUTHS = {
 }
 
 
-@dataclass(frozen=True)
+@immutable()
 class Grid:
     guards: tuple[Guard, ...]
     """One for each setting. The parameter given last changes fastest."""

@@ -7,12 +7,13 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from losscheck._backtest.trial import Trial
 from losscheck._core.errors import LosscheckError
 from losscheck._core.results import VERDICTS, Verdict
+from losscheck._core.startup import immutable, regex
 from losscheck._core.words import printable
 from losscheck._storage.files import File
 
@@ -33,11 +34,11 @@ _VERDICTS: dict[str, Verdict] = {
     **dict.fromkeys(("bad", "diverged"), "failed"),
 }
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
-_GROUPED = re.compile(r"\d{1,3}([,' \u00a0\u202f]\d{3})+")
-_DOTTED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_GROUPED = regex(r"\d{1,3}([,' \u00a0\u202f]\d{3})+")
+_DOTTED = regex(r"[1-9]\d{0,2}\.\d{3}")
 
 
-@dataclass(frozen=True)
+@immutable()
 class Label:
     run: str
     verdict: Verdict

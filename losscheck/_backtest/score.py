@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import median
 
 from losscheck._backtest.trial import GuardResult, Trial
+from losscheck._core.startup import immutable
 from losscheck._guards.guard import Guard
 
 CONFIDENCE = 0.95
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Score:
     """One setting, with its first firing in a run taken as a stop."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain
 from typing import Literal
 
@@ -13,6 +12,7 @@ from losscheck._analysis import analyze
 from losscheck._core.model import Floats, Run, StepKind
 from losscheck._core.results import Verdict
 from losscheck._core.settings import Settings
+from losscheck._core.startup import immutable
 from losscheck._guards.guard import Firing, Guard, NotApplicableError, Replay
 from losscheck._guards.sampling import intervals
 
@@ -20,7 +20,7 @@ LISTED_FIRES = 20_000
 """For each run, shared among the settings. A guard can fire on every step, and the rest are only counted."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class GuardResult:
     """One setting on one run."""
 
@@ -33,7 +33,7 @@ class GuardResult:
     """Index, step and kind, where they were asked for."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Trial:
     name: str
     paths: tuple[str, ...]

@@ -5,26 +5,26 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
 from losscheck._checkpoints.names import is_training_state, is_weights
+from losscheck._core.startup import immutable, regex
 from losscheck._storage.sources import Disk, Entry, Place, Source, Store, below, is_url, redact
 
 MAX_DEPTH = 4
 """verl's checkpoints are the deepest, at three levels. The limit also ends a loop of links."""
 
-_NO_WEIGHTS = re.compile(
+_NO_WEIGHTS = regex(
     r"(?i).*\.(?:jsonl?|txt|md|ya?ml|toml|py|jinja|model|vocab|log|csv|tiktoken|png|jpg|metadata)"
     r"|(?:.*/)?(?:latest|\.\w+|events\.out\..*)"
 )
-_SHARD = re.compile(r"(.*-)(\d+)(-of-)(\d{1,6})(\D*)")
-_ZERO_RANK = re.compile(r"(.*zero_pp_rank_)(\d{1,6})(_.*)")
-_RANK = re.compile(r"(.*world_size_)(\d{1,6})(_rank_)(\d+)(\D*)")
+_SHARD = regex(r"(.*-)(\d+)(-of-)(\d{1,6})(\D*)")
+_ZERO_RANK = regex(r"(.*zero_pp_rank_)(\d{1,6})(_.*)")
+_RANK = regex(r"(.*world_size_)(\d{1,6})(_rank_)(\d+)(\D*)")
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Folder:
     """A folder that holds checkpoints, here or in a remote store."""
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import BinaryIO
 
 import numpy as np
 
 from losscheck._checkpoints.tensors import WIDTHS, DamagedFileError, Tensor
+from losscheck._core.startup import regex
 
 CHUNK_BYTES = 1 << 19
 """Small enough to be still in the processor's cache when it is searched."""
@@ -22,7 +22,7 @@ _INFINITY = {
     "F8_E4M3": 0x7F,
 }
 """The bits of +inf. Without the sign, any larger pattern is a NaN. E4M3 has no inf, and this is its NaN."""
-_HOLDS_INFINITY = re.compile(
+_HOLDS_INFINITY = regex(
     r"(?i)(?:mask|masked_bias|alibi|(?:min|max)_vals?|(?:best|min|max)_(?:score|loss|value|metric)|best)$"
 )
 """Attention masks, and extremes that start at inf, such as those of a quantization observer."""

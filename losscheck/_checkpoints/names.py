@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import re
 from typing import NamedTuple
 
-_WEIGHTS = re.compile(
+from losscheck._core.startup import regex
+
+_WEIGHTS = regex(
     r"(?i)(.+?)(\.(pt|pth|ckpt|bin|safetensors|h5|hdf5|keras|weights|caffemodel|pdparams|nemo|tar|distcp))+"
 )
-_TENSORFLOW = re.compile(r"(.*ckpt-(\d+))\.(index|meta|data-\d+-of-\d+)")
-_GLOVE = re.compile(r"(?!.*(?:gradsq|train|val|data|shard|cooccur)).+\.(\d{3})\.(bin|txt)")
-_STEP = re.compile(
+_TENSORFLOW = regex(r"(.*ckpt-(\d+))\.(index|meta|data-\d+-of-\d+)")
+_GLOVE = regex(r"(?!.*(?:gradsq|train|val|data|shard|cooccur)).+\.(\d{3})\.(bin|txt)")
+_STEP = regex(
     r"(?i)(?<![a-z])(?:global_?step|steps?|iter(?:ation)?|it|ba|updates?)[-_=]?(\d+)(?![\d.]*[a-z]|\.\d)"
 )
-_EPOCH = re.compile(r"(?i)(?<![a-z])(?:epoch|ep)[-_=]?(\d+)(?![\d.]*[a-z]|\.\d)")
-_NUMBERED = re.compile(r"(?i)(?:checkpoint|ckpt|model)[-_](?:\d+_)?(\d+)")
-_FOLDER = re.compile(
+_EPOCH = regex(r"(?i)(?<![a-z])(?:epoch|ep)[-_=]?(\d+)(?![\d.]*[a-z]|\.\d)")
+_NUMBERED = regex(r"(?i)(?:checkpoint|ckpt|model)[-_](?:\d+_)?(\d+)")
+_FOLDER = regex(
     r"(?i)(?:checkpoint[-_]?)?(?:global_?step|step|iter|epoch)[-_=]?\d+(-unsharded)?|(?:checkpoint|ckpt)[-_]\d+"
 )
-_LIGHTNING = re.compile(r".*(?<![a-z])step=\d+.*\.ckpt")
-_TIMM = re.compile(r"checkpoint-(\d+)\.pth\.tar")
-_BESIDE_THE_MODEL = re.compile(r"(?i)(?<![a-z])(?:meta(?:data)?|samples?)(?![a-z=])")
-_TRAINING_STATE = re.compile(
+_LIGHTNING = regex(r".*(?<![a-z])step=\d+.*\.ckpt")
+_TIMM = regex(r"checkpoint-(\d+)\.pth\.tar")
+_BESIDE_THE_MODEL = regex(r"(?i)(?<![a-z])(?:meta(?:data)?|samples?)(?![a-z=])")
+_TRAINING_STATE = regex(
     r"(?i)(?:^|/)(?:lr_)?(?:optim(?!ized)|sched|rng|random_states|sampler|scaler|training_args|extra_state)"
     r"|[-_.](?:optim(?:izer)?|sched(?:uler)?|scaler|rng_state)(?:[-_]?(?:states?|dict|step|epoch|iter|\d))*\."
     r"|dataloader|^data\.pt$"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import posixpath
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -21,13 +20,14 @@ from losscheck._checkpoints.verify import Progress, verify_all
 from losscheck._core.errors import LogError, reason_of
 from losscheck._core.model import Checkpoint, Run, Verification
 from losscheck._core.results import CheckpointReport, Report
+from losscheck._core.startup import regex
 from losscheck._storage.sources import below, is_url, redact
 
-_MODEL_FILE = re.compile(
+_MODEL_FILE = regex(
     r"(?:(?:adapter_|(?:diffusion_)?pytorch_)?model(?:-\d+-of-\d+)?\.(?:safetensors|bin)(?:\.index\.json)?|.*\.distcp)"
 )
 """Makes its folder a checkpoint, whatever that is called."""
-_NOT_ENTERED = re.compile(r"\..*|wandb|node_modules|site-packages|__pycache__")
+_NOT_ENTERED = regex(r"\..*|wandb|node_modules|site-packages|__pycache__")
 
 
 def verify_under(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from losscheck._core.startup import immutable
 
 WIDTHS = {"F64": 8, "F32": 4, "F16": 2, "BF16": 2, "F8_E4M3": 1, "F8_E5M2": 1}
 """Bytes for each value of the types that can hold a NaN."""
@@ -12,7 +12,7 @@ class DamagedFileError(Exception):
     """Its message completes a sentence that begins with the file's name."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Tensor:
     name: str
     dtype: str
@@ -21,7 +21,7 @@ class Tensor:
     """In bytes, as `start` is."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Contents:
     tensors: list[Tensor]
     """Those of floating-point numbers."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import struct
 import zipfile
 import zlib
@@ -10,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from losscheck._checkpoints.tensors import WIDTHS, Contents, DamagedFileError, Tensor
+from losscheck._core.startup import regex
 from losscheck._storage.pickles import PickleError, StorageRef, Stub, pickle_in, read_pickle
 
 MAX_DEPTH = 100
@@ -25,7 +25,7 @@ _TORCH_TYPES = {
     "float8_e4m3fn": "F8_E4M3",
     "float8_e5m2": "F8_E5M2",
 }
-BOOKKEEPING = re.compile(
+BOOKKEEPING = regex(
     r"(?i)callbacks|loops|hyper_parameters|args|config|cfg|meta|message_hub|extra_state|\w*(?:metrics?|results)"
     r"|\w*(?:loss(?:es)?|score|fitness|schedulers?)|(?:best|min|max)_(?!model|state|weights)\w+|best|\w*rng\w*"
 )

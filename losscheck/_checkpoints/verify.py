@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import posixpath
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from losscheck._checkpoints.distcp import Piece, distcp_contents, indexed_pieces
@@ -14,6 +13,7 @@ from losscheck._checkpoints.formats import contents_of
 from losscheck._checkpoints.names import is_weights
 from losscheck._checkpoints.tensors import Contents, DamagedFileError
 from losscheck._core.model import Verification
+from losscheck._core.startup import regex
 from losscheck._core.words import count, listing
 from losscheck._storage.pickles import saved_attributes
 from losscheck._storage.sources import Source, below
@@ -25,12 +25,12 @@ MAX_SMALL_BYTES = 64 << 20
 """Of an index, a Trainer's state or its arguments. A larger one is left unread, to bound the memory."""
 NAMED_TENSORS = 3
 
-_INDEXED = re.compile(r"((?:pytorch_)?model)-\d+-of-\d+(\.\w+)")
+_INDEXED = regex(r"((?:pytorch_)?model)-\d+-of-\d+(\.\w+)")
 _STATE = {
-    "optimizer": re.compile(r"(?i)optim(?!.*sched)|(?<![a-z])opt(?:_state|_state_dict)?$|param_groups"),
-    "scheduler": re.compile(r"(?i)sched|extra_state_world"),
-    "scaler": re.compile(r"(?i)scaler|MixedPrecision|amp_scaling"),
-    "trainer": re.compile(r"^trainer_state\.json"),
+    "optimizer": regex(r"(?i)optim(?!.*sched)|(?<![a-z])opt(?:_state|_state_dict)?$|param_groups"),
+    "scheduler": regex(r"(?i)sched|extra_state_world"),
+    "scaler": regex(r"(?i)scaler|MixedPrecision|amp_scaling"),
+    "trainer": regex(r"^trainer_state\.json"),
 }
 """How files, and the keys inside them, are named."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import shlex
 import sys
@@ -21,9 +22,20 @@ COMMANDS = ("analyze", "scan", "export", "table", "backtest", "watch", "checkpoi
 CLOSED_PIPE_STATUS = 141
 """What a shell reports for any tool whose reader, such as `head`, has left."""
 INTERRUPTED_STATUS = 130
+OBJECTS_BETWEEN_COLLECTIONS = 10_000
+"""At Python's own 700, the search for garbage takes a tenth of start-up, and finds none."""
 
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Only the program's own process comes through here."""
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start an idle thread for each core
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+        try:
+            return super().__call__(*args, **kwargs)
+        finally:
+            gc.freeze()  # Python would search all objects once more as it exits.
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

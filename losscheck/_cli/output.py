@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import stat
 import sys
@@ -16,9 +15,10 @@ import click
 
 from losscheck._core.errors import LogError, LosscheckError, NotALogError
 from losscheck._core.options import ReadOptions
+from losscheck._core.startup import regex
 
-_FIGURE = re.compile(rb"\x89PNG|%PDF|<\?xml[^>]*>\s*<!DOCTYPE svg")
-_NAMES_A_METRIC = re.compile(r"(?i)loss|cost|(?<![a-z])(?:step|epoch|iter)")
+_FIGURE = regex(rb"\x89PNG|%PDF|<\?xml[^>]*>\s*<!DOCTYPE svg")
+_NAMES_A_METRIC = regex(r"(?i)loss|cost|(?<![a-z])(?:step|epoch|iter)")
 _HEADER_CHARS = 4096
 
 

@@ -1,12 +1,12 @@
 """What the user may choose when a log is read or shown."""
 
-from dataclasses import dataclass
+from losscheck._core.startup import immutable
 
 WINDOW_BEFORE, WINDOW_AFTER = 20, 5
 """Points shown around an event, unless the user asks for more."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class ReadOptions:
     """Overrides of what would otherwise be guessed."""
 

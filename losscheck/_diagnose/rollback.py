@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from losscheck._core.model import Run, Verification
 from losscheck._core.results import Event
+from losscheck._core.startup import immutable
 
 MAX_PLANNED = 100_000
 """More multiples of `save_steps` than this are not all on any disk."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class SavePoint:
     """A checkpoint, located among the points of the loss."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from losscheck._core.hyperparameters import batch_per_worker, names_the_task
 from losscheck._core.model import Hyperparameters, Run, RunKind, counts_steps
 from losscheck._core.progress import held_out
 from losscheck._core.rolling import middle
+from losscheck._core.startup import immutable
 
 SAME_START = 2.0
 """Runs of one task start from chance, or from the same weights, so within this many times the same loss."""
@@ -27,7 +27,7 @@ SAME_SIZE = 0.05
 """Filtering and packing move the size of one data set by a few percent."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Task:
     """What a log shows of the problem that was trained on."""
 

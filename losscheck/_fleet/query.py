@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
 from typing import get_args
 
 from losscheck._core.errors import LosscheckError
 from losscheck._core.results import VERDICTS, EndingState, Reason, Summary
+from losscheck._core.startup import immutable
 from losscheck._core.words import printable
 from losscheck._diagnose.causes import CAUSES
 from losscheck._rules import RULES
@@ -44,7 +44,7 @@ _ORDERS: dict[str, Callable[[Iterable[Summary]], Iterable[Summary]]] = {
 }
 
 
-@dataclass(frozen=True)
+@immutable()
 class Query:
     """Each filter holds names, alone or with commas between them. A run needs one from each filter."""
 

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from losscheck._core.hyperparameters import varied
 from losscheck._core.model import Hyperparameters
 from losscheck._core.results import Report, Scan, Score, ScoreRole, Skipped, Summary
+from losscheck._core.startup import immutable
 from losscheck._core.summary import summarize
 from losscheck._fleet.one_task import Task, difference, task_of
 from losscheck._fleet.query import worst_first
 from losscheck._fleet.scores import scores
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Candidate:
     """A run's summary, and what ranking needs to know besides."""
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
-
 from losscheck._core.model import Role, Variant
+from losscheck._core.startup import regex
 from losscheck._names.spelling import words
 
 _STEP = r"(?:global )?(?:steps?|iter(?:ation)?s?|its?|batch(?:es)?|updates?)"
@@ -22,7 +21,7 @@ _NAMES: tuple[tuple[Role, Variant | None, str], ...] = (
     ("step_time", "seconds", rf"(?:dt|{_STEP} time|time per {_STEP}) {_SECOND}|{_SECOND} (?:per )?{_STEP}"),
     ("step_time", None, rf"dt|{_STEP} time|time per {_STEP}"),
 )
-_ANY = re.compile(_SECTION + "(?:" + "|".join(f"({pattern})" for _, _, pattern in _NAMES) + ")")
+_ANY = regex(_SECTION + "(?:" + "|".join(f"({pattern})" for _, _, pattern in _NAMES) + ")")
 
 
 def speed_of(name: str) -> tuple[Role, Variant | None] | None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from functools import lru_cache
+
+from losscheck._core.startup import regex
 
 _SHORTENED = {
     "train loss": "trl tloss",
@@ -42,11 +43,11 @@ _UNSPACED = {
 """Scripts that put no space between words."""
 _SPELLINGS = {word: english for english, each in _SHORTENED.items() for word in each.split()}
 _TRANSLATIONS = {word: english for english, each in _UNSPACED.items() for word in each.split()}
-_TRANSLATED = re.compile("|".join(sorted(_TRANSLATIONS, key=len, reverse=True)))
-_WORD = re.compile(r"[A-Z]+(?![a-zß-ÿ])|[A-ZÀ-Þ]?[a-zß-ÿ]+|\d+|[^\W\d_a-zA-Z]+")
+_TRANSLATED = regex("|".join(sorted(_TRANSLATIONS, key=len, reverse=True)))
+_WORD = regex(r"[A-Z]+(?![a-zß-ÿ])|[A-ZÀ-Þ]?[a-zß-ÿ]+|\d+|[^\W\d_a-zA-Z]+")
 # BasicSR writes l_pix, the DCGAN example errG, and pix2pix and CycleGAN only name the network.
-_UNSAID_LOSS = re.compile(r"^l_(?=[a-z]{2}|[gd]_)|^err(?=[GD]$)|^(?=[GD]_(?:GAN|L1|[AB]|real|fake)$)")
-_GLUED_LOSS = re.compile(r"(?<=\w)loss$|^loss(?=[gd]$)")
+_UNSAID_LOSS = regex(r"^l_(?=[a-z]{2}|[gd]_)|^err(?=[GD]$)|^(?=[GD]_(?:GAN|L1|[AB]|real|fake)$)")
+_GLUED_LOSS = regex(r"(?<=\w)loss$|^loss(?=[gd]$)")
 
 
 @lru_cache(maxsize=4096)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from losscheck._core.model import Floats, Ints, Mask, Run, Series
+from losscheck._core.startup import immutable
 
 MIN_TICKS = 5
 """A clock that counts whole seconds is read over stretches at least this long."""
@@ -14,7 +13,7 @@ SECONDS_PER_UNIT = {"seconds": 1.0, "milliseconds": 1e-3, "steps": 1.0}
 """By a series' variant. A throughput in tokens or samples gives no seconds."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Pace:
     """One entry for each stretch between two logged points, without those that span a resume."""
 

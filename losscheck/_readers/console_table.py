@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterable, Iterator
 
 from losscheck._core.model import Mark
+from losscheck._core.startup import regex
 from losscheck._names import TRAINING, VALIDATION, role_of, step_doubt
 from losscheck._readers.cells import to_number
 from losscheck._readers.headers import Header, cells_of, names_over
 from losscheck._readers.messages import mark_of
 
-_NAMES_A_COLUMN = re.compile(r"loss|cost|step|epoch|iter|gpu_mem", re.IGNORECASE)
+_NAMES_A_COLUMN = regex(r"loss|cost|step|epoch|iter|gpu_mem", re.IGNORECASE)
 _LINES_TO_A_ROW = 3
 """A rule and an empty line may stand under a header."""
 

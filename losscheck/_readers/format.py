@@ -1,14 +1,14 @@
 """What a format must offer to be in the registry."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from losscheck._core.model import Log
 from losscheck._core.options import ReadOptions
+from losscheck._core.startup import immutable
 from losscheck._storage.files import File
 
 
-@dataclass(frozen=True)
+@immutable()
 class Format:
     name: str
     summary: str

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from losscheck._core.model import Facts
+from losscheck._core.startup import regex
 
 _TELLTALES = {
     # A framework comes before those that it is built on.
@@ -39,7 +40,7 @@ _TELLTALES = {
     "lightgbm": r"^\[\d+\]\s+\w+'s [\w@]+: |\[lightgbm\]",
     "deepspeed": r"\[deepspeed\]|\[rank \d+\] step=\d+, skipped=",
 }
-_PATTERNS = {name: re.compile(pattern) for name, pattern in _TELLTALES.items()}
+_PATTERNS = {name: regex(pattern) for name, pattern in _TELLTALES.items()}
 
 _IS = r"['\"]?(?: \.{3,} | ?[:=] ?| )['\"]?"
 _AMOUNT = r"(\d+(?:\.\d*)?(?:e-?\d+)?)\b"
@@ -49,10 +50,10 @@ _NUMBERS = {
     "learning_rate": rf"(?<![\w-])(?:learning[ _]rate|lr){_IS}{_AMOUNT}",
     "clip_norm": rf"(?:max_grad_norm|clip_grad|clip_norm|grad_clip|gradient_clipping){_IS}{_AMOUNT}",
 }
-_OPTIMIZER = re.compile(
+_OPTIMIZER = regex(
     rf"(?:optim(?:izer)?(?:_type)?{_IS}|using )(lamb|adamw|adam|adafactor|adagrad|sgd|lion|muon)(?![a-z])"
 )
-_PRECISION = re.compile(rf"(fp16|bf16){_IS}true|(?:precision|dtype){_IS}(fp16|bf16|float16|bfloat16)")
+_PRECISION = regex(rf"(fp16|bf16){_IS}true|(?:precision|dtype){_IS}(fp16|bf16|float16|bfloat16)")
 
 
 def framework_of(text: str) -> str | None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import csv
 import re
-from dataclasses import dataclass
 from functools import lru_cache
 
+from losscheck._core.startup import immutable, regex
 from losscheck._names import role_of, step_doubt
 from losscheck._readers.cells import to_number
 from losscheck._readers.wrappers.escapes import without_escapes
@@ -18,16 +18,16 @@ SAMPLED_ROWS = 200
 MAX_ALIGNED_COLUMNS = 100
 _TITLE_LINES = 20
 """Further down than this, a header counts only if it names a loss."""
-_BAR = re.compile(r":?(?<! ) ++\d++%[| ].*")
-LOSS_WORD = re.compile(r"(?:loss|cost|gpu_mem)(?!(?:[ _-]scale)?['\"]? ?[:= ] *['\"]?[-\d])")
-_COUNTER_WORD = re.compile(r"step|epoch|iter", re.IGNORECASE)
-_PRINTED_VALUE = re.compile(
+_BAR = regex(r":?(?<! ) ++\d++%[| ].*")
+LOSS_WORD = regex(r"(?:loss|cost|gpu_mem)(?!(?:[ _-]scale)?['\"]? ?[:= ] *['\"]?[-\d])")
+_COUNTER_WORD = regex(r"step|epoch|iter", re.IGNORECASE)
+_PRINTED_VALUE = regex(
     r"[-+]?[\d.]+$|.* = |.*['\"]: |.*\d\d:\d\d:\d\d|[^-]*(?:loss|cost|step|epoch)['\"]? ?[:= ] *[-\d]",
     re.IGNORECASE,
 )
-_PRINTED_DECIMAL = re.compile(r"(?:: +|=)\d+\.\d")
-_WORD_CHARACTER = re.compile(r"\w")
-_JOINED_WORDS = re.compile(
+_PRINTED_DECIMAL = regex(r"(?:: +|=)\d+\.\d")
+_WORD_CHARACTER = regex(r"\w")
+_JOINED_WORDS = regex(
     r"(?:loss scale|(?:(?:train(?:ing)?|val(?:id|idation)?|test|eval|dev|total|avg|mean|best|global|grad"
     r"|learning)\.? )*\S+)(?: [(\[]\S+[)\]])?",
     re.IGNORECASE,
@@ -40,7 +40,7 @@ _OLD_YOLO = {
     "cls": "cls_loss",
     "total": "total_loss",
 }
-_YOLO_RESULTS = re.compile(r" *\d+/\d+ +[\d.]+G(?: +\S+){13}\s*")
+_YOLO_RESULTS = regex(r" *\d+/\d+ +[\d.]+G(?: +\S+){13}\s*")
 _YOLO_COLUMNS = (
     *("epoch", "gpu_mem", "box_loss", "obj_loss", "cls_loss", "total_loss", "labels", "img_size"),
     *("precision", "recall", "mAP50", "mAP50-95", "val/box_loss", "val/obj_loss", "val/cls_loss"),
@@ -48,7 +48,7 @@ _YOLO_COLUMNS = (
 """The results.txt of YOLOv3, v7 and early v5, which has no header."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Header:
     line: int
     """From 1. It is 0 for a table of bare numbers."""

@@ -14,6 +14,7 @@ import numpy as np
 from losscheck._core.errors import NotALogError
 from losscheck._core.model import Facts, Log, Mark, Note
 from losscheck._core.options import ReadOptions
+from losscheck._core.startup import regex
 from losscheck._core.words import count
 from losscheck._names import role_of, step_doubt
 from losscheck._readers import json_text
@@ -25,12 +26,12 @@ from losscheck._readers.messages import mark_of
 from losscheck._readers.records import MAX_NESTING, Records, too_deep
 from losscheck._storage.files import File
 
-_HISTORY = re.compile(r'"log_history"\s*:\s*\[')
-_RECORD_LIST = re.compile(r"\s*\[(?=\s*\{)")
-_DOCUMENT = re.compile(
+_HISTORY = regex(r'"log_history"\s*:\s*\[')
+_RECORD_LIST = regex(r"\s*\[(?=\s*\{)")
+_DOCUMENT = regex(
     r'\s*(?:\{\s*["}]|\[\s*(?:[\[{\]]|(?:-?[\d.]+(?:[eE][-+]?\d+)?|NaN)\s*,\s*[-\d.NI][^\]]*(?:\]\s*)?\Z))'
 )
-_COUNTER_KEY = re.compile(r"(?:(epoch|step|iter(?:ation)?)[ _-]?)?(\d+)", re.IGNORECASE)
+_COUNTER_KEY = regex(r"(?:(epoch|step|iter(?:ation)?)[ _-]?)?(\d+)", re.IGNORECASE)
 _PHASES = ("train", "training", "val", "valid", "validation", "test")
 _SAMPLED_LINES = 50
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
-
 from losscheck._core.model import Mark, MarkKind
+from losscheck._core.startup import regex
 from losscheck._endings.lines import ending_mark
 from losscheck._endings.quoting import lowered, sentence_at
 
@@ -43,21 +42,21 @@ _MESSAGES: tuple[tuple[MarkKind, str, str], ...] = (
         rf"|\b{_SAVED} (?:is |was )?saved\b|snapshotting to|(?<![\w'])save {_SAVED} (?:to|at|in) ",
     ),
 )
-_PATTERNS = [(kind, code, re.compile(pattern)) for kind, code, pattern in _MESSAGES]
-_HINT = re.compile(
+_PATTERNS = [(kind, code, regex(pattern)) for kind, code, pattern in _MESSAGES]
+_HINT = regex(
     r"nan\b|inf\b|finite|overflow|labels in|requires_grad|kl|loss spike|load|resum|training from"
     r"|restoring|sav|dumping|wrote|writing|snapshot"
 )
 """Every message above holds one of these, in lower case."""
-_SOURCE_CODE = re.compile(r"\s*(?:raise|print|assert|logger\.|logging\.|f?[\"']).*[(){}\"']\s*$")
-_UNDONE = re.compile(
+_SOURCE_CODE = regex(r"\s*(?:raise|print|assert|logger\.|logging\.|f?[\"']).*[(){}\"']\s*$")
+_UNDONE = regex(
     r"(?<![\w/\\.-])(?:not|no|skip\w*|fail\w*|cannot|unable|will|none|false|scratch|every)(?![\w/\\-])"
 )
-_STEP = re.compile(
+_STEP = regex(
     r"(?:steps?|iter(?:ation)?|checkpoints? for)[ =:_-]*(\d{1,12})\b|@ (\d{1,12}) updates"
     r"|(?:checkpoint|ckpt|model|iter)[-_]?(\d{1,12})(?![\d/])"
 )
-_PATH = re.compile(
+_PATH = regex(
     r"\b(?:to|into|in|from|at|as):? +['\"]?(?![\d.:]*\d[a-z]{0,3}(?![\w/\\-]|\.\w))"
     r"([\w.~/\\:=+@-]*(?:[/\\]|[._-]\w)[\w./\\:=+@-]*)"
 )

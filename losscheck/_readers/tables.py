@@ -15,6 +15,7 @@ import numpy as np
 from losscheck._core.errors import LogError, NotALogError
 from losscheck._core.model import Ints, Log, Mark, Note
 from losscheck._core.options import ReadOptions
+from losscheck._core.startup import regex
 from losscheck._names import role_of, step_doubt, words
 from losscheck._readers.cells import COMPARED_CELLS, cut_note, decimal_marks, is_cut, to_number
 from losscheck._readers.columns import Columns, left_out
@@ -35,7 +36,7 @@ CARRY_ON_FACTOR = 10
 """A named column that moves by more than this where rows widen now holds another metric."""
 _BATCH_CELLS = 200_000
 _HEADER_WORDS = ("loss", "cost", "step", "epoch", "iter")
-_SUMMARY_ROW = re.compile(r'"?(?:total|sum|mean|average|min|max)"?[,;\t][^a-df-z]*$', re.IGNORECASE)
+_SUMMARY_ROW = regex(r'"?(?:total|sum|mean|average|min|max)"?[,;\t][^a-df-z]*$', re.IGNORECASE)
 """A row that someone added below the log, in a spreadsheet."""
 _SUMMARY_LINES = 5
 _CLOSE_IT = "close the open quote, or drop the cell"

@@ -14,6 +14,7 @@ from typing import Any
 
 from losscheck._core.model import Log
 from losscheck._core.options import ReadOptions
+from losscheck._core.startup import regex
 from losscheck._readers.arguments import parse_value, with_arguments
 from losscheck._readers.closing import end_of, marks_in, with_last_write, with_status
 from losscheck._readers.damage import Damage
@@ -26,7 +27,7 @@ _MAGIC, _FILE_HEADER = b":W&B\xe1\xbe", 7
 _BLOCK, _HEADER = 32 << 10, 7
 """A fragment never crosses a block. Its header is a checksum, a length and a kind."""
 _FULL, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
-_LIKE_A_HEADER = re.compile(rb"(?=.{5}[\0-\x7f][\1-\4])", re.DOTALL)
+_LIKE_A_HEADER = regex(rb"(?=.{5}[\0-\x7f][\1-\4])", re.DOTALL)
 _BATCH_ROWS = 10_000
 _CTRL_C = 255
 """The exit code that the client records for a KeyboardInterrupt."""

@@ -6,13 +6,14 @@ import posixpath
 import re
 from collections.abc import Collection
 
+from losscheck._core.startup import regex
 from losscheck._storage.packing import PACKED_SUFFIX
 from losscheck._storage.sources import Source
 
 STATE = "trainer_state.json"
 
 _PACKED = f"({PACKED_SUFFIX})?"
-_NEVER_A_LOG = re.compile(
+_NEVER_A_LOG = regex(
     rf"""(?ix)
     \..* | .*~
     | (?!.*tfevents) .*\.(
@@ -30,32 +31,30 @@ _NEVER_A_LOG = re.compile(
     | debug-(internal|core|cli.*)\.log | a\.out
     """
 )
-_NEVER_HOLDS_LOGS = re.compile(r"\..+|__pycache__|__MACOSX|node_modules|(site|dist)-packages|.*\.egg-info")
+_NEVER_HOLDS_LOGS = regex(r"\..+|__pycache__|__MACOSX|node_modules|(site|dist)-packages|.*\.egg-info")
 _MARKS_AN_ENVIRONMENT = frozenset({"pyvenv.cfg", "conda-meta"})
 
-_ALWAYS_A_LOG = re.compile(
+_ALWAYS_A_LOG = regex(
     rf"""(?ix)( trainer_state\.json | (trainer_log|wandb-history)\.jsonl | .*tfevents.* | .*\.wandb
     | mlflow\.db | (metrics|scalars|progress|history)\.(csv|jsonl?) ){_PACKED}"""
 )
-_CONSOLE = re.compile(rf"(?i)(.*\.(log|out|o\d+)(\.\d+)?|log\.txt|stdout(\.txt)?){_PACKED}")
-_TABLE = re.compile(rf"(?i).*\.[ct]sv{_PACKED}")
-_ERRORS = re.compile(
+_CONSOLE = regex(rf"(?i)(.*\.(log|out|o\d+)(\.\d+)?|log\.txt|stdout(\.txt)?){_PACKED}")
+_TABLE = regex(rf"(?i).*\.[ct]sv{_PACKED}")
+_ERRORS = regex(
     rf"(?i)(.*\.(err|e\d+|stderr)|stderr|(.*[-_])?(stderr|err|errors?|out|output|log)\.txt){_PACKED}"
 )
-_OF_ANOTHER_JOB = re.compile(
-    r"(?i)(?<![a-z])(eval|test|infer|predict|generat|convert|export|prep|download|serv)"
-)
-_SIDE_OUTPUT = re.compile(r"(?i)(?<![a-z])(stderr|err|errors?|eval|test|rank[-_]?0*[1-9])(?![a-z])")
-_OF_ANOTHER_TOOL = re.compile(r"(?i)(?<![a-z])(debug|nccl|pip|install|build|setup)(?![a-z])")
-_RANK = re.compile(r"(?i)[-_.]?(rank|worker|node|gpu|proc)[-_.]?\d+")
+_OF_ANOTHER_JOB = regex(r"(?i)(?<![a-z])(eval|test|infer|predict|generat|convert|export|prep|download|serv)")
+_SIDE_OUTPUT = regex(r"(?i)(?<![a-z])(stderr|err|errors?|eval|test|rank[-_]?0*[1-9])(?![a-z])")
+_OF_ANOTHER_TOOL = regex(r"(?i)(?<![a-z])(debug|nccl|pip|install|build|setup)(?![a-z])")
+_RANK = regex(r"(?i)[-_.]?(rank|worker|node|gpu|proc)[-_.]?\d+")
 
-_SPLIT = re.compile(r"(?i)train(ing)?|val(id|idation)?|eval(_\w+)?|test")
-_EVENT_STORE = re.compile(r"(?i)runs|logs?|tb|tensorboard|(tb|tf|tensorboard)[-_]?logs?|summar(y|ies)|events")
-_TRAINER_START = re.compile(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d")
-_MLFLOW_RUN = re.compile("[0-9a-f]{32}")
-_WANDB_RUN = re.compile(r"(offline-)?run-\d{8}_\d{6}-\w+")
-_STATE_COPY = re.compile(r"(tmp-)?checkpoint[-_]\w+|(last|best|final)[-_](checkpoint|model)")
-_INSIDE_A_RUN = re.compile(
+_SPLIT = regex(r"(?i)train(ing)?|val(id|idation)?|eval(_\w+)?|test")
+_EVENT_STORE = regex(r"(?i)runs|logs?|tb|tensorboard|(tb|tf|tensorboard)[-_]?logs?|summar(y|ies)|events")
+_TRAINER_START = regex(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d")
+_MLFLOW_RUN = regex("[0-9a-f]{32}")
+_WANDB_RUN = regex(r"(offline-)?run-\d{8}_\d{6}-\w+")
+_STATE_COPY = regex(r"(tmp-)?checkpoint[-_]\w+|(last|best|final)[-_](checkpoint|model)")
+_INSIDE_A_RUN = regex(
     rf"""(?ix) wandb | files | vis_data | artifacts | checkpoints? | ckpts? | weights | saved_models?
     | {_STATE_COPY.pattern} | rank[-_]?\d+
     | {_WANDB_RUN.pattern} | {_SPLIT.pattern[4:]} | {_EVENT_STORE.pattern[4:]}"""

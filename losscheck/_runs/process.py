@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import TypeVar
@@ -13,6 +12,7 @@ from losscheck._core.errors import LogError, LosscheckError
 from losscheck._core.model import Run
 from losscheck._core.options import ReadOptions
 from losscheck._core.results import Skipped
+from losscheck._core.startup import immutable
 from losscheck._runs.assemble import assemble
 from losscheck._runs.find import Group
 from losscheck._runs.read import Training, internal_error
@@ -24,7 +24,7 @@ T = TypeVar("T")
 NAMES_LISTED = 10
 
 
-@dataclass(frozen=True)
+@immutable()
 class _NotChosen:
     """A run that --run leaves out."""
 

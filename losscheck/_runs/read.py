@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from losscheck import _readers
@@ -14,6 +13,7 @@ from losscheck._checkpoints.names import NamedCheckpoint
 from losscheck._core.errors import LogError, LosscheckError, NotALogError
 from losscheck._core.model import Log, Run
 from losscheck._core.options import ReadOptions
+from losscheck._core.startup import immutable, regex
 from losscheck._runs import layout
 from losscheck._runs.normalize import normalize
 from losscheck._runs.screening import (
@@ -26,12 +26,12 @@ from losscheck._runs.screening import (
 )
 from losscheck._storage.sources import Source, scrub
 
-_HISTORY = re.compile(rb'\n  "log_history": \[')
+_HISTORY = regex(rb'\n  "log_history": \[')
 COMPARED_BYTES = 256 << 20
 """The most of a Trainer state to hold in memory, to compare its checkpoints' copies with."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Training:
     """A run, and the files that tell of it."""
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from losscheck._core.errors import LogError
 from losscheck._core.options import ReadOptions
+from losscheck._core.startup import regex
 from losscheck._readers import may_be_in_format
 from losscheck._runs import layout
 from losscheck._storage.files import File
@@ -14,9 +15,9 @@ from losscheck._storage.own_output import is_own_output
 from losscheck._storage.packing import PACKED_SUFFIX
 from losscheck._storage.sources import Source
 
-_RECORDS = re.compile(rf"(?i).*\.(jsonl?|ndjson)({PACKED_SUFFIX})?")
-_LOSS_KEY = re.compile(r"""(?i)(loss|cost|kl|nll)[^"'\n]{0,60}["']\s*:\s*[-"'\[{\dNI]""")
-_LOSS_COLUMN = re.compile(r"(?i)(loss|cost|kl|nll)[^\s,;]{0,60}( \S+){0,3} *([,;\t\"]|\r?$)|Wall time", re.M)
+_RECORDS = regex(rf"(?i).*\.(jsonl?|ndjson)({PACKED_SUFFIX})?")
+_LOSS_KEY = regex(r"""(?i)(loss|cost|kl|nll)[^"'\n]{0,60}["']\s*:\s*[-"'\[{\dNI]""")
+_LOSS_COLUMN = regex(r"(?i)(loss|cost|kl|nll)[^\s,;]{0,60}( \S+){0,3} *([,;\t\"]|\r?$)|Wall time", re.M)
 HEADER_LINES = 200
 """Title rows and config dumps above a table's header stay well under this."""
 LARGE_BYTES = 1 << 20

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from math import log1p
 
 import numpy as np
 
 from losscheck._core.model import Floats, Ints
 from losscheck._core.rolling import first_at_most, stretches, trend
+from losscheck._core.startup import immutable
 from losscheck._signal.curve import NOISE_WINDOWS, Curve
 from losscheck._signal.rises import Bars, Rise, edge
 
@@ -17,14 +17,14 @@ TREND_ERRORS = 3.0
 """A median of n points may be off by this many times the noise over √n."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Climb:
     rise: Rise
     high: slice
     """The points at which it is above the bar."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Best:
     """For each point: where the trend was best so far, and how far it now lies above that beyond doubt."""
 

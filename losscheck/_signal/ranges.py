@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from losscheck._core.model import Floats
 from losscheck._core.rolling import first_at_most, middle, quantile
+from losscheck._core.startup import immutable
 
 RANGE_SHARE = 8
 MIN_RANGE, MAX_RANGE = 15, 100
@@ -22,7 +22,7 @@ EDGE_RANGES = 2.0
 """A departure lasts while the series is this many times its range."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Departure:
     start: int
     end: int

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from losscheck._core.model import Run, Series
 from losscheck._core.rolling import centred
+from losscheck._core.startup import immutable
 
 MIN_POINTS = 30
 WINDOW_SHARE = 10
@@ -16,7 +15,7 @@ LOST_SHARE = 0.75
 FALL_NOISES = 4
 
 
-@dataclass(frozen=True)
+@immutable()
 class RewardFall:
     reward: Series
     best_index: int

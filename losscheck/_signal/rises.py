@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from math import log1p
 
 import numpy as np
 
 from losscheck._core.rolling import first_at_most, middle, quantile
+from losscheck._core.startup import immutable
 from losscheck._signal.curve import Curve
 
 EDGE_NOISES = 2.0
@@ -18,7 +18,7 @@ DIP_SHARE = 0.15
 """A low stretch that fills less than this share of the recent past is a dip, and not the level."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Bars:
     """The thresholds of the spike and divergence rules, which explain each. Sizes are shares of the level."""
 
@@ -36,7 +36,7 @@ class Bars:
     blow_up: float
 
 
-@dataclass(frozen=True)
+@immutable()
 class Rise:
     """Positions count the points of the curve, and `base` is on its log scale."""
 

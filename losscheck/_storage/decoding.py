@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import codecs
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import webencodings
 
 from losscheck._core.model import Note
+from losscheck._core.startup import regex
 from losscheck._core.words import count
 
 GAP = "\0"
 """Stands for a block of zero bytes, which a crash or a log rotation leaves where text was never written."""
-_BLOCK = re.compile("\0{2,}")
-_LINE_WITH_GAP = re.compile(r"(?<![^\r\n])(?:\0++(?![^\r\n\0]*+\0)|[^\r\n\0]*+\0[^\r\n]*)")
+_BLOCK = regex("\0{2,}")
+_LINE_WITH_GAP = regex(r"(?<![^\r\n])(?:\0++(?![^\r\n\0]*+\0)|[^\r\n\0]*+\0[^\r\n]*)")
 _UNDECODED = "\udcff"
 """No decoder gives this, whereas a log may well hold U+FFFD itself."""
 

@@ -1,10 +1,9 @@
 """Recognises the reports that losscheck wrote. They quote losses, and people save them beside their runs."""
 
-import re
-
+from losscheck._core.startup import regex
 from losscheck._storage.files import File
 
-_BEGINNINGS = re.compile(
+_BEGINNINGS = regex(
     rb"""(?x) run,event,kind,phase, | run,verdict,events, | run\ +loss\ [ a-z]+verdict\r?\n
     | \{\s*"schema_version":\ \d+,\s*"(runs|guard|baseline|checkpoints)"
     | <!doctype\ html>(?s:.{0,2000}?)<title>[^<]*\xc2\xb7\ losscheck</title>

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import IO, Any, BinaryIO
 
 from losscheck._core.errors import LogError, NotALogError
+from losscheck._core.startup import regex
 
 PACKED_SUFFIX = r"\.(?:gz|zst|xz|bz2|zip)"
 MAGIC_BYTES = 10
@@ -19,7 +19,7 @@ RATIO_FREE_BYTES = 256 << 20
 _READ_BYTES = 64 << 10
 """Small, because a read that meets damage returns nothing."""
 
-_MAGIC = re.compile(
+_MAGIC = regex(
     rb"(?P<gzip>\x1f\x8b)|(?P<zstd>\x28\xb5\x2f\xfd)|(?P<lzma>\xfd7zXZ\0)|(?P<bz2>BZh\d1AY&SY)|(?P<zip>PK\x03\x04)"
 )
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"

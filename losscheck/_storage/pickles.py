@@ -5,8 +5,9 @@ from __future__ import annotations
 import io
 import pickle
 import zipfile
-from dataclasses import dataclass
 from typing import Any, Self
+
+from losscheck._core.startup import immutable
 
 MAX_PICKLE_BYTES = 64 << 20
 """Tensors lie outside the pickle, so even that of a very large model takes a few megabytes."""
@@ -47,7 +48,7 @@ class Stub(dict[Any, Any]):
     add = append
 
 
-@dataclass(frozen=True)
+@immutable()
 class StorageRef:
     """How PyTorch's pickle refers to the bytes of a tensor."""
 

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple
 from urllib.parse import unquote
 
 from losscheck._core.errors import LogError
+from losscheck._core.startup import regex
 from losscheck._storage.files import File
 
 _NEEDS_S3 = "S3 needs the extra losscheck[s3]; in the clone, run pip install '.[s3]'"
@@ -23,13 +24,13 @@ WHOLE_FETCH_BYTES = 16 << 20
 """A remote file up to this size takes one request. A larger one is streamed, as it may be a dataset."""
 STREAM_BLOCK_BYTES = 4 << 20
 
-_URL = re.compile(r"[A-Za-z][\w+.-]+(://|::[\w:]+://)")
+_URL = regex(r"[A-Za-z][\w+.-]+(://|::[\w:]+://)")
 # A secret may hold a slash, so "user:" is followed up to its "@". A web server's port is not a secret.
-_LOGIN = re.compile(
+_LOGIN = regex(
     r"""(?x) (?<=://) (?! (?:(?<=http://)|(?<=https://)) [^/@:]+:\d+/ )
     (?: [^/@:\s]*:(?!:)(?:(?!::)[^@\s])* | [^/@:\s]* ) (?:@[^/@\s]*)* @"""
 )
-_QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
+_QUERY = regex(r"\?[^\s'\"]*=[^\s'\"]*")
 
 
 def is_url(path: str) -> bool:

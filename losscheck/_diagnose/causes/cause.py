@@ -1,8 +1,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from losscheck._core.startup import immutable
 from losscheck._diagnose.context import EventContext
 from losscheck._diagnose.signs import Signs
 
@@ -10,7 +10,7 @@ Evidence = list[str]
 """Sentences in the log's own numbers. Empty where the log does not show the cause."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Cause:
     name: str
     signature: str

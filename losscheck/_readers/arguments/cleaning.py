@@ -12,6 +12,7 @@ from itertools import islice
 
 from losscheck._core.hyperparameters import spelt
 from losscheck._core.model import Hyperparameter
+from losscheck._core.startup import regex
 
 MAX_SETTINGS = 2000
 """Megatron has about 800. More is a label map or a data set, or YAML aliases that multiply."""
@@ -21,26 +22,26 @@ MAX_CHARS = 100
 """Longer lists and texts are data, such as class names or a prompt."""
 MAX_LITERAL_CHARS = 2000
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_SECRET = re.compile(r"secret|passw|passphrase|credential|apikey|webhook|cookie|\b(pwd|pass|pin|dsn)\b")
-_MAYBE_SECRET = re.compile(r"\b(\w*token|\w*keys?|auth\w*|bearer|signature)\b")
-_ELSEWHERE = re.compile(
+_WORD = regex(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SECRET = regex(r"secret|passw|passphrase|credential|apikey|webhook|cookie|\b(pwd|pass|pin|dsn)\b")
+_MAYBE_SECRET = regex(r"\b(\w*token|\w*keys?|auth\w*|bearer|signature)\b")
+_ELSEWHERE = regex(
     r"\b(wandb|mlflow|comet|neptune|trackio|swanlab|hub|slurm|uuid|pid|host|hostname|port|addr|address|email"
     r"|user|username|entity|project|timestamp|date|tags|notes|comment|description|version|commit|resume)\b"
     r"|\b(run|job|exp|experiment|trial|task|sweep) (name|id)\b|\b(local|global|node) rank\b|\bprocess index\b"
     r"|^(name|rank|group|run|exp|experiment|device|devices|gpu|gpus)$|\b(start|end|creation) time\b"
 )
-_PLACE_OR_ID = re.compile(r"(\b|log|out|save|work|data)(dirs?|paths?|files?|folder|root|url|uri|ids?)$")
-_NAMES_A_MODEL = re.compile(r"\b(model|dataset|tokenizer)( name( or path)?| id)?$")
-_HUB_NAME = re.compile(r"(\w[\w-]*/)?\w[\w.-]*")
-_PATH_OR_ID = re.compile(
+_PLACE_OR_ID = regex(r"(\b|log|out|save|work|data)(dirs?|paths?|files?|folder|root|url|uri|ids?)$")
+_NAMES_A_MODEL = regex(r"\b(model|dataset|tokenizer)( name( or path)?| id)?$")
+_HUB_NAME = regex(r"(\w[\w-]*/)?\w[\w.-]*")
+_PATH_OR_ID = regex(
     r"[/\\@\n]|^[~<]|\.(jsonl?|ya?ml|txt|csv|pth?|bin|ckpt|safetensors|py|pkl|npy|log|parquet|h5)$"
     r"|\d{4}-?\d\d-?\d\d|\b0x[0-9a-f]{6}|(?=[a-z]*\d)[a-z0-9]{20}|[a-z]{30}|^(hf_|sk-|gh[pous]_|xox.-)"
     r"|[0-9a-f]{8}-[0-9a-f]{4}-|\d+\.\d+\.\d+\.\d+|(token|key|secret|password)\s*[=:]",
     re.IGNORECASE,
 )
-_ENUM = re.compile(r"<?[A-Z][A-Za-z]+\.([A-Z][A-Z0-9_]*)(: .*>)?")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+_ENUM = regex(r"<?[A-Z][A-Za-z]+\.([A-Z][A-Z0-9_]*)(: .*>)?")
+_NUMBER = regex(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 _CONSTANTS = {"true": True, "false": False, "none": None, "null": None, "~": None, "": None}
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from losscheck._core.model import Floats, Ints, Mark
+from losscheck._core.startup import immutable
 from losscheck._readers.columns import Column
 from losscheck._readers.console.extraction import Key
 from losscheck._readers.console.filters import changes
@@ -19,7 +18,7 @@ LAST_FRAMES = 3
 """So many steps after an error show that the training outlived it."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Frames:
     """Each drawing of the bars that show no metric."""
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from losscheck._core.model import Floats, Ints, Mask, Series, concatenate
+from losscheck._core.startup import immutable
 from losscheck._names import TRAINING, VALIDATION, role_of, words
 from losscheck._readers.columns import Column
 from losscheck._readers.console.bars import Frames, running_time
@@ -33,7 +34,7 @@ MAX_PROCESSES = 4096
 """More names than this, on the lines of one log, are ids of something else."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Candidate:
     """One metric, as one print statement gives it."""
 

@@ -8,35 +8,34 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from losscheck._core.startup import regex
 from losscheck._names import LEAST_SURE_STEP, role_of, step_doubt, words
 from losscheck._readers.console.pairs import WHOLE, Pair
 
 Span = tuple[int, int]
 
 UNNAMED = "unnamed"
-BAR = re.compile(
-    rf"(?<![\w/.,])({WHOLE})(?:/(?:({WHOLE})|\?)|it) \[(?P<elapsed>[\d:]+)[<,][^\]]*\]?", re.ASCII
-)
+BAR = regex(rf"(?<![\w/.,])({WHOLE})(?:/(?:({WHOLE})|\?)|it) \[(?P<elapsed>[\d:]+)[<,][^\]]*\]?", re.ASCII)
 
 _NOT_THE_COUNT = {
     *("per", "total", "max", "num", "of", "warmup", "skipped", "nan", "micro", "accumulation", "best"),
     *("next", "last", "every", "size", "time", "remaining", "ppo", "sec", "ms", "s", "x"),
 }
-_WHOLE_NUMBER = re.compile(r"(?:[\d,]+|\d(?:\.\d+)?e\+\d+)(?![\d%]|\.\d|m?s(?![a-z])|:\d\d(?![\d.]))")
-_OUT_OF = re.compile(rf"\]? *(?:/|of ) *\[?({WHOLE})(?![\d/]|\.\d)")
-_NAMED_AFTER = re.compile(
+_WHOLE_NUMBER = regex(r"(?:[\d,]+|\d(?:\.\d+)?e\+\d+)(?![\d%]|\.\d|m?s(?![a-z])|:\d\d(?![\d.]))")
+_OUT_OF = regex(rf"\]? *(?:/|of ) *\[?({WHOLE})(?![\d/]|\.\d)")
+_NAMED_AFTER = regex(
     r"(?:-?(?:st|nd|rd|th))? ?(?:training )?(epoch|steps?|iter(?:ation)?s?|batch(?:es)?|it|[轮步])"
     r"(?!\w|/\D|[ :=\[]*\d+(?![\d.]))",
     re.ASCII,
 )
-_FRACTION = re.compile(
+_FRACTION = regex(
     rf"(?<![\w/.-])(?<!\d:)(\d+|{WHOLE}(?= ?/ *\d+,\d\d\d)) ?/ *({WHOLE})(?![\w/-]|\.\d| \d\d:\d\d)", re.ASCII
 )
-_NOT_PROGRESS = re.compile(
+_NOT_PROGRESS = regex(
     r"(?:acc\w*|correct|fold|rank|gpu|mem\w*|patience|trial|split|task|seed)\W*(?:[\d.]+%? *\(|)$|\d \($",
     re.IGNORECASE,
 )
-_OPENING = re.compile(r"(?:^ *[\[(#]? *|\] \[)(\d+)(?:[\]):,|]| +\|)?[ \t]+(?=[A-Za-z\[]|[\d.]+\])", re.ASCII)
+_OPENING = regex(r"(?:^ *[\[(#]? *|\] \[)(\d+)(?:[\]):,|]| +\|)?[ \t]+(?=[A-Za-z\[]|[\d.]+\])", re.ASCII)
 
 
 class Count(NamedTuple):

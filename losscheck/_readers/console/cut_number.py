@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+from losscheck._core.startup import regex
 from losscheck._names import role_of
 from losscheck._readers.cells import COMPARED_CELLS, is_cut
 from losscheck._readers.console.template import Field, Template
 
 _SEARCHED_CHARS = 200_000
-_UNFINISHED = re.compile(r"\.?(?:[eE][-+]?)?|,\d{0,2}")
+_UNFINISHED = regex(r"\.?(?:[eE][-+]?)?|,\d{0,2}")
 
 
 def without_cut_number(text: str, before: str, parse: Callable[[str], Template | None]) -> str:

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import re
 
+from losscheck._core.startup import regex
 from losscheck._readers.console.pairs import NUMBER
 
 
 def _compiled(*patterns: str) -> tuple[re.Pattern[str], ...]:
-    return tuple(re.compile(pattern.replace("NUMBER", NUMBER), re.ASCII) for pattern in patterns)
+    return tuple(regex(pattern.replace("NUMBER", NUMBER), re.ASCII) for pattern in patterns)
 
 
 DIALECTS = _compiled(
@@ -33,7 +34,7 @@ DIALECTS = _compiled(
     # The scale that follows an overflow, in DeepSpeed, apex and fairseq.
     r"(?:overflow|OVERFLOW).{0,200}?(?:[Rr]educing|setting)(?: loss scale)? to:? (?P<loss_scale>NUMBER)",
 )
-NOISE = re.compile(
+NOISE = regex(
     # Darknet prints the losses of each layer and subdivision, which outnumber the real one.
     r"Region (?:\d+ )?Avg"
     # Source code, which tracebacks quote and some scripts print in full.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from losscheck._core.model import Floats, Ints, Mark
+from losscheck._core.startup import immutable, regex
 from losscheck._endings import in_context
 from losscheck._readers.columns import Column
 from losscheck._readers.console.counts import BAR
@@ -35,7 +36,7 @@ SECTIONS: Key = (Statement(), SECTION, "")
 _TIMES: Key = (Statement(), "#time", "")
 _PROCESSES: Key = (Statement(), "#process", "")
 
-_DATE = re.compile(r"(?<!\d)\d{4}[-/]\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d")
+_DATE = regex(r"(?<!\d)\d{4}[-/]\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d")
 
 
 class _Slot(NamedTuple):
@@ -44,7 +45,7 @@ class _Slot(NamedTuple):
     end: int
 
 
-@dataclass(frozen=True)
+@immutable()
 class _Plan:
     slots: tuple[_Slot, ...] = ()
     has_mark: bool = False

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
-
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
 from losscheck._core.model import Floats, Ints
+from losscheck._core.startup import regex
 from losscheck._readers.cells import to_number
 from losscheck._readers.wrappers.times import MAX_TIME_CHARS, seconds_of
 
@@ -16,7 +15,7 @@ Chars = NDArray[np.uint8]
 
 MAX_NUMBER_CHARS = 400
 """A diverged double, printed in full with "%f", takes 316. Digits past this many change nothing."""
-_DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?:\d\d|\d{4,}))")
+_DECIMAL_COMMA = regex(r"-?(?:0,\d+|\d+,(?:\d\d|\d{4,}))")
 
 
 def padded(data: bytes) -> Chars:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from losscheck._core.startup import regex
+
 MAX_KEY_CHARS = 120
 MAX_KEY_WORDS = 6
 
@@ -19,15 +21,15 @@ NUMBER = (
     r"|(?i:nan|inf(?:inity)?)(?=x*(?![A-Za-z_])))"  # PaddleOCR pads a NaN to "nanxxx"
 )
 NO_VALUE = ("None", "null")
-_VALUE = re.compile(
+_VALUE = regex(
     r"(?=[-+.\dnNiI])(?:(?<=[:= ])-?\d+,(?:\d\d|\d{4,})(?![\d.,/\])])|"  # a decimal comma
     rf"(?<![\w.@])(?:(?<!\w-)|(?<=\d-))(?:{NUMBER}|(?:{'|'.join(NO_VALUE)})\b)"
     r"|(?<=\b[Ee]poch)\d+|(?<=\b(?:[Ss]tep|[Ii]ter))\d+|(?<=(?<!\S)[Ll]oss)\d+\.\d+)",
     re.ASCII,
 )
 # What stands before a value is taken off from its end: openers, then the sign, then the key.
-_OPENERS = re.compile(r"(?:(?:tensor|np\.float\d\d|tf\.Tensor|[Aa]rray)\(|[\"'\[(#] *+)++\Z")
-_SIGN = re.compile(
+_OPENERS = regex(r"(?:(?:tensor|np\.float\d\d|tf\.Tensor|[Aa]rray)\(|[\"'\[(#] *+)++\Z")
+_SIGN = regex(
     r"""['"\]]?                                # the end of a quoted key
     ( [:=]?[ ]?['"],[ \t]*+                    # ('loss:', 2.5), as Python 2 prints it
     | [ \t]*+(?:[:=|：│→]++|->)[ \t]*+         # loss: 2.5
@@ -36,9 +38,9 @@ _SIGN = re.compile(
     re.VERBOSE,
 )
 _WORD = r"(?<![^\W\d])[^\W\d][\w./@+-]*+(?: ?\([\w/% ]{1,20}\))?"  # "train/loss", "time (ms)"
-_KEY = re.compile(rf"{_WORD}(?: {_WORD}){{0,{MAX_KEY_WORDS - 1}}}\Z")
-_UNIT = re.compile(r"[A-Za-z%/]+(?=[ ,]|$)")
-_NOT_PART_OF_A_KEY = re.compile(
+_KEY = regex(rf"{_WORD}(?: {_WORD}){{0,{MAX_KEY_WORDS - 1}}}\Z")
+_UNIT = regex(r"[A-Za-z%/]+(?=[ ,]|$)")
+_NOT_PART_OF_A_KEY = regex(
     r"^(?:.*\b(?:INFO|DEBUG|WARNING) )?"
     r"(?:(?:root|__main__|s|ms|sec|secs|seconds|min|it/s|s/it|[KMG]i?B|batches) )*"
     r"| (?:is|was|of)$"

@@ -11,12 +11,13 @@ import re
 import numpy as np
 
 from losscheck._core.model import Ints
+from losscheck._core.startup import regex
 
 MANY_SHAPES = 200
 """Full floats and ids give nearly every line its own shape. Past this many, they are evened out."""
 
-_DECIMALS = re.compile(rb"\.00+")
-_HEX_ID = re.compile(rb"(?<![\w.])(?:[0a-f]{8}(?:-[0a-f]{4}){3}-[0a-f]{12}|[0a-f]{16,}+)(?!\w)")
+_DECIMALS = regex(rb"\.00+")
+_HEX_ID = regex(rb"(?<![\w.])(?:[0a-f]{8}(?:-[0a-f]{4}){3}-[0a-f]{12}|[0a-f]{16,}+)(?!\w)")
 
 
 class Shapes:

@@ -6,10 +6,10 @@ Nothing here looks at the value of a digit, so a template holds for every line o
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from losscheck._core.startup import immutable, regex
 from losscheck._names import SUMMING_UP, TRAINING, VALIDATION, is_validation, may_stand_in, role_of, words
 from losscheck._readers.console.counts import BAR, Counts
 from losscheck._readers.console.dialects import DIALECTS, NOISE
@@ -30,25 +30,25 @@ STEPS, TOTALS = ("#step", "#other step"), ("#total", "#other total")
 PLAIN_BAR, CAPTIONED_BAR = "#bar", "#captioned bar"
 """The headings of progress bars that show no metric."""
 
-_KERAS_BAR = re.compile(r"\d/(?:\d+|Unknown) (?:\[[=>.]+\]|━|- \d+s )|\ds - loss")
-_LONE_WORD = re.compile(r"(?<![\w./-])[^\W\d_]+(?![\w/-]|\.\w)")
-_WORTH_PARSING = re.compile(
+_KERAS_BAR = regex(r"\d/(?:\d+|Unknown) (?:\[[=>.]+\]|━|- \d+s )|\ds - loss")
+_LONE_WORD = regex(r"(?<![\w./-])[^\W\d_]+(?![\w/-]|\.\w)")
+_WORTH_PARSING = regex(
     r"loss|cost|step|iter|epoch|batch|lr|norm|kl|train|val|test|rate|rew|trl|tel|nll|xent|entropy|mse|clip"
     r"|scale|err|ppl|perplexity|\b[lj]\d? ?[:=]|^ *\d+(?:/\d+)? *$|it/s|s/it|per[dt]|verlust|[^\0-\x7f]"
 )
 _HELD_OUT = "|".join(sorted(VALIDATION))
-_HINTED = re.compile(rf"(?<![a-z/])(?:{_HELD_OUT})(?![a-z/])")
-_TAGGED = re.compile(
+_HINTED = regex(rf"(?<![a-z/])(?:{_HELD_OUT})(?![a-z/])")
+_TAGGED = regex(
     rf"[(\[]({_HELD_OUT})[)\]]|(?:phase|split|mode|stage|type)\W{{1,5}}({_HELD_OUT})(?![a-z])"
     rf"|\d on (?:the )?({_HELD_OUT})\b|\b(cv) (?:batch|info)"
 )
-_LEADS_TO_A_COUNTER = re.compile(
+_LEADS_TO_A_COUNTER = regex(
     r"(.*?)(?: \(.*\))?(?: (?:at|after|for|in|on|over)(?: .*)?| (?:epoch|step|iter\w*|batch))", re.IGNORECASE
 )
-_AFTER_A_COUNTER = re.compile(r"(?:th)?(?: [a-z()]+){0,2}[\])]? ?(?:[:=]|is|was) *\[?| +")
-_CAPTION = re.compile(r"(?i:calculating|computing|estimating|evaluating|plotting) |.*(?:\.\.\.|…)$")
-_PROGRESS = re.compile(r"%\s*[|━\[]|% +\d+/\d+ \[|(?:it|/\d+) \[\d+:\d\d")
-_THEN_A_VALUE = re.compile(r":? +-?\d+\.\d+(?:e[-+]\d+)?(?![\w.%])")
+_AFTER_A_COUNTER = regex(r"(?:th)?(?: [a-z()]+){0,2}[\])]? ?(?:[:=]|is|was) *\[?| +")
+_CAPTION = regex(r"(?i:calculating|computing|estimating|evaluating|plotting) |.*(?:\.\.\.|…)$")
+_PROGRESS = regex(r"%\s*[|━\[]|% +\d+/\d+ \[|(?:it|/\d+) \[\d+:\d\d")
+_THEN_A_VALUE = regex(r":? +-?\d+\.\d+(?:e[-+]\d+)?(?![\w.%])")
 
 
 _NO_PREFIX = Prefix()
@@ -61,7 +61,7 @@ class Field(NamedTuple):
     end: int
 
 
-@dataclass(frozen=True)
+@immutable()
 class Statement:
     """What tells one print statement from another, whatever is glued to its lines."""
 
@@ -78,7 +78,7 @@ class Statement:
     """The words of a line that has counters and nothing else."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Template:
     kind: Statement
     fields: tuple[Field, ...]

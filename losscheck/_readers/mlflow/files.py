@@ -13,6 +13,7 @@ import numpy as np
 from losscheck._core.errors import LogError
 from losscheck._core.model import Floats, Log, Note
 from losscheck._core.options import ReadOptions
+from losscheck._core.startup import regex
 from losscheck._core.words import count
 from losscheck._names import role_of
 from losscheck._readers.closing import with_last_write, with_status
@@ -24,12 +25,12 @@ from losscheck._storage.files import File
 
 _NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
 # A data set's name and digest may follow the step.
-_POINT = re.compile(rf"^(\d{{1,19}}) ({_NUMBER}) (-?\d{{1,19}})(?: [^\n]*|\r)?$", re.M | re.I | re.A)
-_MILLISECONDS = re.compile(r"\d{13} \S+ \d+\s*(\n|$)")
-_NOT_BLANK = re.compile(r"^[^\S\n]*\S", re.M)
-_IN_A_STORE = re.compile(r"(.*?[0-9a-f]{32})/metrics/(.+)", re.S)
-_MOVED = re.compile(r"(?:(.*)/)?metrics/(.+)", re.S)
-_OF_A_MODEL = re.compile(r"(^|/)models/m-[0-9a-f]{32}$")
+_POINT = regex(rf"^(\d{{1,19}}) ({_NUMBER}) (-?\d{{1,19}})(?: [^\n]*|\r)?$", re.M | re.I | re.A)
+_MILLISECONDS = regex(r"\d{13} \S+ \d+\s*(\n|$)")
+_NOT_BLANK = regex(r"^[^\S\n]*\S", re.M)
+_IN_A_STORE = regex(r"(.*?[0-9a-f]{32})/metrics/(.+)", re.S)
+_MOVED = regex(r"(?:(.*)/)?metrics/(.+)", re.S)
+_OF_A_MODEL = regex(r"(^|/)models/m-[0-9a-f]{32}$")
 
 
 def _recognises(file: File) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ import numpy as np
 from losscheck._core.errors import LogError, NotALogError
 from losscheck._core.model import Facts, Log, Mark, Note
 from losscheck._core.options import ReadOptions
+from losscheck._core.startup import regex
 from losscheck._endings.quoting import shortened
 from losscheck._names import may_stand_in, role_of, words
 from losscheck._readers import json_text
@@ -29,8 +29,8 @@ Reader = Callable[[File, ReadOptions], list[Log]]
 
 MIN_POINTS = 4
 """Fewer losses, with no epoch beside them, are those of an evaluation or a trial batch."""
-_OPENING = re.compile(r'\s*\{\s*"(?:cells|metadata|nbformat|nbformat_minor|worksheets)"\s*:')
-_OWN_KEY = re.compile(r'"(?:cell_type|nbformat|kernelspec)"\s*:')
+_OPENING = regex(r'\s*\{\s*"(?:cells|metadata|nbformat|nbformat_minor|worksheets)"\s*:')
+_OWN_KEY = regex(r'"(?:cell_type|nbformat|kernelspec)"\s*:')
 _RATE_FINDER = "LR Finder is complete"
 """fastai 1 shows a table while it raises the rate until the loss blows up."""
 _LOSSES_OF_OUTPUT = {

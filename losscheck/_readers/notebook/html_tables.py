@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import html
-import re
-from dataclasses import dataclass
 
+from losscheck._core.startup import immutable, regex
 from losscheck._names import role_of, step_doubt
 
-_CELL = re.compile(r"<t(?:(r)|[hd])\b[^<>]*>([^<]*)")
-_PROGRESS = re.compile(r"<progress value=['\"](\d{1,15})['\"][^<>]*? max=['\"](\d{1,15})['\"]")
-_EPOCHS = re.compile(r"Epoch [\d.]+/(\d{1,15})\]")
+_CELL = regex(r"<t(?:(r)|[hd])\b[^<>]*>([^<]*)")
+_PROGRESS = regex(r"<progress value=['\"](\d{1,15})['\"][^<>]*? max=['\"](\d{1,15})['\"]")
+_EPOCHS = regex(r"Epoch [\d.]+/(\d{1,15})\]")
 
 
-@dataclass(frozen=True)
+@immutable()
 class ProgressTable:
     names: list[str]
     rows: list[list[str]]

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import html
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from losscheck._core.startup import regex
 from losscheck._readers.notebook.html_tables import ProgressTable, progress_table
 from losscheck._readers.wrappers.escapes import without_escapes
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _WIDGET_STATE = "application/vnd.jupyter.widget-state+json"
-_LINE_BREAK = re.compile(r"<(?:p|br|/div)\b[^<>]*>")
-_TAG = re.compile(r"<style\b[^<]*</style>|<[^<>]*>")
-_NOT_PROSE = re.compile(r"<(?:table|script|svg)\b")
+_LINE_BREAK = regex(r"<(?:p|br|/div)\b[^<>]*>")
+_TAG = regex(r"<style\b[^<]*</style>|<[^<>]*>")
+_NOT_PROSE = regex(r"<(?:table|script|svg)\b")
 
 
 @dataclass

@@ -10,12 +10,13 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from losscheck._core.model import Floats, Log, Note, Series
+from losscheck._core.startup import regex
 from losscheck._readers.closing import with_last_write
 from losscheck._readers.interleave import interleave
 
-_TRAINING = re.compile(r"train(ing)?", re.IGNORECASE)
-_VALIDATION = re.compile(r"(validation|valid|val|test|eval|evaluation|dev)([_-].*)?", re.IGNORECASE)
-_STAMP = re.compile(r"tfevents\.(\d{1,18})")
+_TRAINING = regex(r"train(ing)?", re.IGNORECASE)
+_VALIDATION = regex(r"(validation|valid|val|test|eval|evaluation|dev)([_-].*)?", re.IGNORECASE)
+_STAMP = regex(r"tfevents\.(\d{1,18})")
 _LOCKSTEP_SECONDS = 1.0
 """Ranks wait for each other at every step, so their lag varies by less than a step, or than this."""
 _LOCKSTEP_POINTS = 10

@@ -5,13 +5,13 @@ The console reader does not need this copy: it passes over a prefix once for all
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from losscheck._core.model import Log
+from losscheck._core.startup import regex
 from losscheck._names import VALIDATION, words
 from losscheck._readers.columns import Column
 from losscheck._readers.headers import find_header, lines_of
@@ -22,7 +22,7 @@ from losscheck._readers.wrappers.stamps import Stamps
 from losscheck._readers.wrappers.times import past_midnights, seconds_of_texts
 from losscheck._storage.files import File
 
-_ROW = re.compile(
+_ROW = regex(
     r"\s*\{\s*\"|[\s|│┃]*(?:[A-Za-z]+[\s,;|│]+)?\d[\d./:]*(?<!/)[\s,;|│]+(?:[A-Za-z]+[\s,;|│]+)?[-\dnN\[]"
 )
 """How a JSON record or a table's row begins."""

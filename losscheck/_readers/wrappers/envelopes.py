@@ -11,6 +11,7 @@ from itertools import chain, islice
 from typing import Any
 
 from losscheck._core.model import Note
+from losscheck._core.startup import regex
 from losscheck._names import role_of
 from losscheck._readers.wrappers.order import is_newest_first
 from losscheck._readers.wrappers.records import PRINTED, Record, keys_of, reader_of
@@ -18,9 +19,9 @@ from losscheck._readers.wrappers.rewritten import RewrittenFile
 from losscheck._storage.files import File
 
 SAMPLED_RECORDS = 1000
-_MORE_THAN_A_NAME = re.compile(r"[\s{,=]|[^\w/.@-]\d")
-_DATED = re.compile(r"[\d/-]+[ T]\d+:\d\d:\d\d\S*")
-_CLOCK = re.compile(r"\d\d?:\d\d:\d\d(?:\.\d+)?(?: ?[AP]M)?")
+_MORE_THAN_A_NAME = regex(r"[\s{,=]|[^\w/.@-]\d")
+_DATED = regex(r"[\d/-]+[ T]\d+:\d\d:\d\d\S*")
+_CLOCK = regex(r"\d\d?:\d\d:\d\d(?:\.\d+)?(?: ?[AP]M)?")
 
 
 def without_envelope(file: File) -> File | None:

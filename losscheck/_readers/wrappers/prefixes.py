@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from losscheck._core.startup import regex
 from losscheck._readers.wrappers.escapes import without_escapes
 
 Span = tuple[int, int]
@@ -73,14 +74,12 @@ _LOGGERS = (
 )
 _GAP = r"(?:(?<!:)[:,]| *(?:--?|\||>>|::?)(?=\s|$))?[ \t]?"
 
-RANK_TAG = re.compile(
+RANK_TAG = regex(
     r"(?<![\w/-])(?i:(?:global[ _]|local[ _])?rank)['\"]?[ :=#\[]{0,3}\d+(?:/\d+)?(?![\w%]|\.\d)"
 )
-_OWN_COUNT = re.compile(
-    r"(?i:step|iter\w*|batch|epoch)\W*\d+|\d+/\d|(?<=\d): +\|? *\d+[\s,;]|(?<=\]) +\d+[\s,;]"
-)
+_OWN_COUNT = regex(r"(?i:step|iter\w*|batch|epoch)\W*\d+|\d+/\d|(?<=\d): +\|? *\d+[\s,;]|(?<=\]) +\d+[\s,;]")
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
-_TIME = re.compile(
+_TIME = regex(
     rf"(?<!\d)(\d{{4}}[-/]\d\d[-/]\d\d[ T_:]{_CLOCK})(?![\d.,]* ?[AP]M)|(?<![\d:])({_CLOCK}(?: ?[AP]M)?)"
     r"|(?<![\d.])(\d+\.\d+(?=s\b)|\d{10}(?:\.\d+)?(?=(?:\d{3})?(?!\d)))"
 )

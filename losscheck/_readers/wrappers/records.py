@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from losscheck._core.errors import LogError
 from losscheck._core.model import Note
+from losscheck._core.startup import regex
 from losscheck._names import role_of, step_doubt, words
 from losscheck._readers.json_text import ListStream, parse
 from losscheck._readers.wrappers.prefixes import sample_of
@@ -34,9 +35,9 @@ _TIME_KEYS = (
 _PROCESS_KEYS = ("rank", "global rank", "local rank", "log stream name", "log stream", "pod", "pod name")
 _LOGGER_KEYS = {"level", "levelname", "severity", "stream", "stream name"}
 _NESTED_KEYS = frozenset({"jsonPayload", "record", "_source", "result", "fields", "extra"})
-_TEXT_KEY = re.compile(rf'"[@_]?(?:{"|".join(_TEXT_KEYS).replace(" ", "_?")})"\s*:\s*"', re.IGNORECASE)
-_LIST = re.compile(r'\s*(?:\{[^\[{]{0,2000}?"(?:events|entries|logEvents|logs)"\s*:\s*)?\[(?=\s*\{)')
-_NOT_ONE_A_LINE = re.compile(r'\s*\{(?:[ \t]*\r?\n|[^\n]{0,4000}\}[ ,]*\{")')
+_TEXT_KEY = regex(rf'"[@_]?(?:{"|".join(_TEXT_KEYS).replace(" ", "_?")})"\s*:\s*"', re.IGNORECASE)
+_LIST = regex(r'\s*(?:\{[^\[{]{0,2000}?"(?:events|entries|logEvents|logs)"\s*:\s*)?\[(?=\s*\{)')
+_NOT_ONE_A_LINE = regex(r'\s*\{(?:[ \t]*\r?\n|[^\n]{0,4000}\}[ ,]*\{")')
 
 
 class Keys(NamedTuple):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from itertools import islice
 
+from losscheck._core.startup import regex
 from losscheck._names import role_of, step_doubt
 from losscheck._readers.console_table import is_header
 from losscheck._readers.headers import LOSS_WORD, SAMPLED_ROWS, header_in, lines_of
@@ -13,7 +14,7 @@ from losscheck._readers.wrappers.prefixes import MAX_PREFIX_CHARS, Prefix, Prefi
 
 COMPARED_LINES = 4
 """The header, a rule under it, and two rows."""
-_TOKEN = re.compile(r"\d+|[^\W\d_]+|\s+|.")
+_TOKEN = regex(r"\d+|[^\W\d_]+|\s+|.")
 
 
 def shared_prefix(head: str, known: Prefixes) -> Callable[[str], Prefix] | None:

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from losscheck._core.model import Floats, Ints, Series
+from losscheck._core.startup import immutable, regex
 from losscheck._readers.columns import Column
 from losscheck._readers.ranks import RANK
 
 STAMPED_SHARE = 0.9
 """Values under a dated heading take its time, if nearly each has a heading of its own."""
 NO_PROCESS = -1
-_NUMBER = re.compile(
+_NUMBER = regex(
     r"rank\D{0,2}(\d+)(?:/\d+)?\W*$|pid=(\d+)|(\d+)(?:-[a-z\d]{5})?/[\w-]+\]|(\d+)\D*$", re.IGNORECASE
 )
 
 
-@dataclass(frozen=True)
+@immutable()
 class Stamps:
     """A line that is redrawn takes several rows, and only the first has its prefix."""
 

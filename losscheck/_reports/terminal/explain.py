@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import difflib
 import re
-from dataclasses import dataclass
 
 import click
 
 from losscheck._core.errors import LosscheckError
+from losscheck._core.startup import immutable
 from losscheck._core.words import number
 from losscheck._diagnose.catalogue import remedy_text
 from losscheck._diagnose.causes import CAUSES
 from losscheck._rules import RULES, described
 
 
-@dataclass(frozen=True)
+@immutable()
 class Topic:
     group: str
     paragraphs: tuple[str, ...]

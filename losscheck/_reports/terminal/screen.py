@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import shutil
+import sys
 import textwrap
 
+import click
 from rich.cells import cell_len
-from rich.console import Console
-from rich.segment import Segment, Segments
-from rich.style import Style
 
 from losscheck._core.words import printable
 from losscheck._reports.view.text_canvas import Piece
@@ -23,20 +24,15 @@ _TO_ASCII = str.maketrans(
 )
 
 
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        raise BrokenPipeError  # rich would exit 1, which here means a broken run
-
-
 class Screen:
     """Collects lines, then prints them at once. Text is never read as markup, and never holds an escape."""
 
     def __init__(self) -> None:
-        self._console = _Console()
-        self._segments: list[Segment] = []
-        self.is_terminal = self._console.is_terminal
-        self.unicode = self._console.encoding.startswith("utf")
-        self.width = max(self._console.width, MIN_WIDTH)
+        self._pieces: list[str] = []
+        self.is_terminal = bool(os.getenv("FORCE_COLOR")) or sys.stdout.isatty()
+        self._has_colour = self.is_terminal and not os.getenv("NO_COLOR") and os.getenv("TERM") != "dumb"
+        self.unicode = (sys.stdout.encoding or "utf-8").lower().startswith("utf")
+        self.width = max(shutil.get_terminal_size().columns, MIN_WIDTH)
         self.prose_width = min(self.width, MAX_PROSE_WIDTH)
 
     def clean(self, text: str) -> str:
@@ -51,8 +47,8 @@ class Screen:
             filled.pop()
         for at, (text, style) in enumerate(filled, 1):
             text = self.clean(text.rstrip() if at == len(filled) else text)
-            self._segments.append(Segment(text, Style.parse(style) if style else None))
-        self._segments.append(Segment.line())
+            self._pieces.append(_styled(text, style) if style and self._has_colour else text)
+        self._pieces.append("\n")
 
     def paragraph(self, text: str, style: str = "", label: Piece = ("", "")) -> None:
         """Wrapped text that hangs beside a label. Paths and flags stay whole, so that they can be copied."""
@@ -63,7 +59,14 @@ class Screen:
             label = (" " * indent, "")
 
     def show(self) -> None:
-        self._console.print(Segments(self._segments), end="", crop=False)
+        click.echo("".join(self._pieces), nl=False, color=self._has_colour)
+
+
+def _styled(text: str, style: str) -> str:
+    """A style is a colour, "bold" or "dim", or several of them."""
+    words = style.split()
+    colour = next((word for word in words if word not in ("bold", "dim")), None)
+    return click.style(text, fg=colour, bold="bold" in words or None, dim="dim" in words or None)
 
 
 def padded(text: str, width: int) -> str:

@@ -16,6 +16,7 @@ from typing import BinaryIO
 from losscheck._checkpoints.names import NamedCheckpoint
 from losscheck._core.errors import LogError, reason_of
 from losscheck._core.results import Skipped
+from losscheck._core.startup import immutable
 from losscheck._runs import layout
 from losscheck._runs.find.walk import Listing, Walk, is_piece_by_name
 from losscheck._storage.sources import Disk, Place, Source, Store, is_url, redact
@@ -25,7 +26,7 @@ CROWD = 16
 STDIN = "stdin"
 
 
-@dataclass(frozen=True)
+@immutable()
 class Group:
     """Files that may tell of the same training, with the checkpoints beside them."""
 

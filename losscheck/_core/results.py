@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from losscheck._core.model import Floats, Hyperparameters, Note, Run, StepKind, Verification
+from losscheck._core.model import Floats, Hyperparameters, Note, Run, Series, StepKind, Verification
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -182,6 +182,8 @@ class Summary:
     ending: Ending = Ending()
     kind: Literal["supervised", "rl", "gan"] = "supervised"
     """What the run was judged as."""
+    reward: Series | None = field(default=None, repr=False)
+    """Of an RL run, thinned as the curve is."""
     rank: int | None = None
     """From 1, the best. Only a run of a sweep that did not fail has a rank and a score."""
     score: Score | None = None

@@ -32,6 +32,7 @@ def thin(values: Floats, buckets: int) -> Ints:
 def summarize(report: Report) -> Summary:
     run, loss = report.run, report.run.loss
     kept = thin(loss.value, SUMMARY_BUCKETS)
+    reward = run.get("reward") if run.kind == "rl" else None
     steps_lost, share_lost = total_lost(report.events)
     stats = LossStats(
         metric=loss.name,
@@ -58,6 +59,7 @@ def summarize(report: Report) -> Summary:
         traits=_traits(run),
         kind=run.kind if run.kind in ("rl", "gan") else "supervised",
         ending=report.ending,
+        reward=reward.take(thin(reward.value, SUMMARY_BUCKETS)) if reward else None,
     )
 
 

@@ -57,6 +57,21 @@ def killed(name="killed"):
     return healthy(name, ending=ending, notes=[Note("incomplete", "It stops short.", "warning")])
 
 
+def crashed(*earlier):
+    """Out of memory at step 604 of 1,000. `earlier` are the indices of spikes."""
+    run, said = make_run(decay(), name="oom"), "CUDA out of memory."
+    advice = ("Halve the batch.",)
+    ending = Ending("crashed", "out_of_memory", said, 604.0, 1000.0, resume_step=500.0, advice=advice)
+    fields = {"cause": "out_of_memory", "message": said, "advice": advice, "rollback_step": 500.0}
+    spikes = [event(run, "spike", at, advice=("The run can go on.",)) for at in earlier]
+    return report(run, *spikes, event(run, "crash", 599, recovered=False, **fields), ending=ending)
+
+
+def overfitted():
+    roles = {"val_loss": np.linspace(6, 12, 600)}
+    return report(make_run(decay(), roles=roles), notes=[Note("overfitting", "It has risen.", "warning")])
+
+
 def rewarded():
     roles = {"reward": np.linspace(0.1, 0.9, 300), "kl": np.linspace(0, 0.05, 300)}
     return report(make_run(np.zeros(300), name="grpo", roles=roles, kind="rl"))
@@ -150,6 +165,9 @@ AWKWARD = {
     "kl": kl_spiked,
     "rewarded": rewarded,
     "killed": killed,
+    "crashed": crashed,
+    "frozen": lambda: _odd([*decay(20), *[2.3026] * 20], "frozen", 20),
+    "collapsed": lambda: _odd([*decay(20), *decay(20) / 100], "collapse", 20),
     "diverged": diverged,
     "hostile": hostile,
 }

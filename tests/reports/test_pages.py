@@ -75,6 +75,7 @@ def names(page):
     ("report", "parts"),
     [
         (made.diverged(), ["Learning rate too high", "checkpoint-300", "--learning_rate 0.001", "It is cut"]),
+        (made.crashed(), ["Out of memory", "step 500", "Halve the batch"]),
         (made.spiked(), ["Not shown by the log", "No rollback needed"]),
         (made.killed(), ["step 600 of 1,000", "2023-11-14 22:13", "--resume_from_checkpoint"]),
     ],
@@ -82,6 +83,7 @@ def names(page):
 def test_the_answer_is_on_the_first_screen_of_a_phone(visit, report, parts):
     page = visit(page_of(report), width=400)
     assert in_view(page, ".answer")
+    assert all(flag.bounding_box()["height"] < 25 for flag in page.locator(".flag").all())
     assert [part for part in parts if part not in page.inner_text(".answer")] == []
 
 
@@ -217,6 +219,20 @@ def test_a_double_click_restores_the_axes_of_the_runs_that_are_left(visit):
     drag(page, 2, 4)
     double_click(page, 3.5)
     assert (axis(page), axis(page, "yaxis")) == filtered
+
+
+def test_one_very_long_run_does_not_squeeze_the_others(visit):
+    long = made.report(make_run(decay(), steps=range(0, 600_000, 1000)))
+    page = visit(scan_html(made.scan_of(made.healthy(), made.spiked(), long)))
+    assert axis(page)[1] < 700
+    assert "cut at the right: 1 run" in page.inner_text(".legend")
+
+
+def test_the_detail_of_an_rl_run_has_its_reward(visit):
+    page = visit(scan_html(made.scan_of(made.rewarded())))
+    page.click(".name button")
+    page.wait_for_selector(".detail .cartesianlayer")
+    assert of_chart(page, "chart.data[1].y.at(-1)", ".detail .canvas") == 0.9
 
 
 def test_a_click_on_a_curve_opens_its_run(visit):

@@ -68,6 +68,14 @@ def _run_with(values, *events, notes=()):
             "The loss spiked at step 2, and the run recovered, but there was no progress.",
         ),
         (made.killed(), "The loss did not spike or diverge, but the log stops at step 600 of 1,000."),
+        (made.crashed(), "The job crashed at step 604 of 1,000: out of memory."),
+        (
+            made.crashed(50),
+            "The job crashed at step 604 of 1,000: out of memory. "
+            "Before that, the run recovered from 1 spike.",
+        ),
+        (made.AWKWARD["frozen"](), "The loss froze at step 21, and the run did not recover."),
+        (made.AWKWARD["collapsed"](), "The loss collapsed at step 21, and the run did not recover."),
         (made.rewarded(), "Nothing broke up to step 300."),
         (_run_with([4]), "The log has only 1 point, too few to judge."),
         (
@@ -90,8 +98,8 @@ def test_the_headline(report, sentence):
 def test_a_healthy_run_takes_half_a_screen(shown):
     lines = shown(made.healthy()).splitlines()
     assert lines[0].startswith("HEALTHY")
-    assert 'csv, 600 points of "loss", steps 1 to 600' in lines[4]
-    assert len(lines) <= 15
+    assert 'csv, 600 points of "loss", steps 1 to 600' in lines[5]
+    assert len(lines) <= 16
 
 
 def test_a_failure_is_told_in_order_and_its_cause_once(shown):
@@ -121,19 +129,32 @@ def test_one_point_in_100_000_shows_in_the_plot_without_an_event(shown, encoding
 def test_a_run_that_stopped_short_says_how_to_go_on(shown):
     text = " ".join(shown(made.killed()).split())
     assert "Ending Incomplete at step 600 of 1,000: killed, or still running." in text
-    assert "Last write: 2023-11-14 22:13 UTC." in text
+    assert "Last write 2023-11-14 22:13 UTC" in text
     assert "Advice Resume with --resume_from_checkpoint out/checkpoint-500" in text
     assert "Warning" not in text
 
 
 def test_an_rl_run_says_so_and_plots_its_reward_first(shown):
-    assert re.search(r"taken as rl.*\n +reward\n.*\n +loss\n.*\n +kl", shown(made.rewarded()), re.DOTALL)
+    assert re.search(r"Taken as rl.*\n +reward\n.*\n +loss\n.*\n +kl", shown(made.rewarded()), re.DOTALL)
 
 
 def test_a_guard_is_mentioned_only_where_it_would_have_stopped_a_failed_run(shown):
     idle = "KillLossSpike, at its defaults, would not have fired."
     assert "Guard" not in shown(replace(made.diverged(), guard=idle))
     assert "Guard" not in shown(replace(made.spiked(), guard=made.diverged().guard))
+    at_the_end = _run_with([*decay(99), made.NAN], ("nan", 99, 99, False))
+    assert "Guard" not in shown(replace(at_the_end, guard=made.diverged().guard))
+
+
+def test_a_crash_is_told_once_and_no_earlier_spike_says_to_go_on(shown):
+    text = shown(made.crashed(50))
+    assert [text.count(part) for part in ("step 604", "CUDA out of memory.", "Halve the batch.")] == [1, 1, 1]
+    assert text.endswith("\n2. Crash after step 600, where the loss was last logged\n")
+    assert "can go on" not in text
+
+
+def test_the_metric_that_a_warning_is_about_is_plotted(shown):
+    assert re.search(r"\n +loss\n.*\n +val_loss\n +12 ┤", shown(made.overfitted()), re.DOTALL)
 
 
 def test_of_200_spikes_the_worst_are_shown_and_the_rest_counted(shown):
@@ -189,6 +210,20 @@ def test_a_scan_is_one_line_a_run(printed):
         "3 runs: 1 failed, 1 unstable, 1 healthy. 1 log skipped.",
         "- They share a rate.",
     ]
+
+
+def test_a_scan_line_has_the_end_of_a_crash_and_the_kind_of_training(printed):
+    _, crashed, rewarded, *_ = printed(print_scan, made.scan_of(made.crashed(), made.rewarded())).splitlines()
+    assert crashed.endswith("  crash at 604 of 1,000, out_of_memory")
+    assert rewarded.endswith("  taken as rl")
+
+
+def test_a_scan_line_with_much_to_say_still_fits_a_terminal(printed):
+    killed = made.killed()
+    scan = made.scan_of(replace(made.diverged("a/" * 30), ending=killed.ending, notes=killed.notes))
+    line = re.sub(r"\x1b\[[\d;]*m", "", printed(print_scan, scan, FORCE_COLOR="1")).splitlines()[1]
+    assert cell_len(line) <= 80
+    assert line.endswith("lr_too_high")
 
 
 def test_a_long_name_is_cut_on_a_terminal_and_whole_in_a_pipe(printed):

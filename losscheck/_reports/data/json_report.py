@@ -11,6 +11,7 @@ from typing import Any
 
 import orjson
 
+from losscheck._core.model import Series
 from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE
 from losscheck._core.results import Event, Report, Scan, Skipped, Summary
 from losscheck._core.summary import summarize
@@ -95,6 +96,7 @@ def _run(summary: Summary) -> Json:
             "first_step": _step(loss.first_step),
             "last_step": _step(loss.last_step),
         },
+        "reward": _reward(summary.reward) if summary.reward else None,
         "verdict": summary.verdict,
         "steps_lost": _step(summary.steps_lost),
         "share_lost": strict(summary.share_lost),
@@ -106,6 +108,10 @@ def _run(summary: Summary) -> Json:
         "guard": summary.guard,
         "traits": plain(summary.traits),
     }
+
+
+def _reward(reward: Series) -> Json:
+    return {"metric": reward.name, "first": strict(reward.value[0]), "last": strict(reward.value[-1])}
 
 
 def _event(event: Event) -> Json:

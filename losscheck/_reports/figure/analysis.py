@@ -54,7 +54,7 @@ def save_figure(analysis: AnalysisView, path: Path) -> None:
 def _charts(sheet: Sheet, view: ReportView) -> None:
     chart = view.chart
     for metric in chart.metrics:
-        sheet.depth += 0.3 if metric in chart.main and view.detailed else 0.14
+        sheet.depth += 0.3 if metric in chart.main and chart.spans else 0.14
         tall = LOSS_HEIGHT if len(chart.main) == 1 else LOSS_HEIGHT * 0.65
         (axes,) = sheet.row(tall if metric in chart.main else COMPANION_HEIGHT)
         draw_panel(axes, chart, chart.panel(metric))
@@ -75,8 +75,7 @@ def _charts(sheet: Sheet, view: ReportView) -> None:
 def _heading(sheet: Sheet, view: ReportView) -> None:
     left = sheet.headline(view.verdict, view.tone, view.headline)
     sheet.write(view.gist, left, SUBTITLE_CHARS, size=10)
-    name = shortened(printable(view.name), SUBTITLE_CHARS - 40)
-    sheet.write(f"{name} (taken as {view.summary.kind})", left, SUBTITLE_CHARS, color=MUTED)
+    sheet.write(shortened(printable(view.subtitle), SUBTITLE_CHARS - 20), left, SUBTITLE_CHARS, color=MUTED)
 
 
 def _tiles(sheet: Sheet, reports: Sequence[Report]) -> None:
@@ -90,9 +89,10 @@ def _tiles(sheet: Sheet, reports: Sequence[Report]) -> None:
         sheet.depth += 0.55
         for axes, report in zip(sheet.row(TILE_HEIGHT, len(row), columns), row, strict=True):
             chart, summary = Chart(report), summarize(report)
-            draw_panel(
-                axes, chart, chart.panel(chart.judged[-1] if report.events else chart.main[0]), small=True
-            )
+            metric = chart.judged[-1] if report.events else chart.main[0]
+            draw_panel(axes, chart, chart.panel(metric), small=True)
+            if metric != summary.loss.metric:
+                axes.set_ylabel(shortened(printable(metric), 20))
             name = shortened(printable(summary.name), int(column_width(columns) * TITLE_CHARS_PER_INCH * 0.9))
             axes.annotate(name, (0, 1), (0, 17), "axes fraction", "offset points", weight="bold")
             verdict = ": ".join(filter(None, [summary.verdict, wording.trouble(summary).split(", ")[0]]))

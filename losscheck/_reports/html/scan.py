@@ -11,6 +11,7 @@ from losscheck._reports.html.page import curve_json, render, scale_json
 from losscheck._reports.view import wording
 from losscheck._reports.view.chart import COLOURS, event_colour
 from losscheck._reports.view.report import Limits, SummaryView
+from losscheck._reports.view.scale import fit_scale
 from losscheck._reports.view.scan import ScanView
 from losscheck._reports.view.sparkline import peaks, summary_scale
 
@@ -61,6 +62,12 @@ def _run(summary: Summary) -> Json:
     """What the page's script filters and draws."""
     steps, values = summary.curve
     curve = curve_json(summary.loss.metric, COLOURS["loss"], steps, values)
+    panels = [{"scale": scale_json(summary_scale(summary)), "weight": 2, "curves": [curve]}]
+    if reward := summary.reward:
+        curve = curve_json(reward.name, COLOURS["reward"], reward.step, reward.value)
+        panels.append(
+            {"scale": scale_json(fit_scale(reward.step, reward.value)), "weight": 2, "curves": [curve]}
+        )
     worst = sorted(summary.events, key=lambda event: -event.severity)[:MAX_SHADED]
     return {
         "name": printable(summary.name),
@@ -71,7 +78,7 @@ def _run(summary: Summary) -> Json:
         "chart": {
             "unit": unit(summary.step_kind),
             "range": (float(steps.min()), float(steps.max())),
-            "panels": [{"scale": scale_json(summary_scale(summary)), "weight": 2, "curves": [curve]}],
+            "panels": panels,
             "spans": [
                 {"left": event.start_step, "right": event.end_step, "colour": event_colour(event)}
                 for event in worst

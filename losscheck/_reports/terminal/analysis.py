@@ -51,7 +51,7 @@ def _report(screen: Screen, view: ReportView) -> None:
     screen.paragraph(view.headline, "bold", verdict)
     screen.line()
     add_entries(screen, view.answer)
-    if view.answer and view.tone != "healthy":
+    if view.answer:
         screen.line()
     add_entries(screen, [("Run", (view.name,)), *view.source])
     screen.line()

@@ -52,13 +52,22 @@ def _told_apart(names: list[str], width: int) -> list[str]:
     return short if len(set(short)) == len(set(names)) else names
 
 
+def _first_parts(trouble: str, width: int) -> str:
+    while len(trouble) > width and ", " in trouble:
+        trouble = trouble.rpartition(", ")[0]
+    return trouble
+
+
 def _table(screen: Screen, runs: Sequence[Summary]) -> None:
     names = [screen.clean(run.name) for run in runs]
     lasts = [number(run.loss.last) for run in runs]
-    troubles = [wording.trouble(run) for run in runs]
     name_width = min(max(map(cell_len, ["run", *names])), MAX_PADDED_NAME)
     last_width = max(map(len, ["last", *lasts]))
     verdict_width = max(len(run.verdict) for run in runs)
+    troubles = [wording.trouble(run) for run in runs]
+    if screen.is_terminal:
+        most = screen.width - min(name_width, MIN_NAME) - MIN_SPARK - verdict_width - 3 * len(GAP)
+        troubles = [_first_parts(trouble, most) for trouble in troubles]
 
     # What gives way in a narrow window: the sparkline's length, then the last loss, then the name.
     room = screen.width - name_width - verdict_width - max(map(len, troubles)) - 3 * len(GAP)

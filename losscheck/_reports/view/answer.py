@@ -10,6 +10,7 @@ from losscheck._core.results import Event, Summary
 from losscheck._core.words import capital, listing, named_step
 from losscheck._endings import describe
 from losscheck._reports.view import wording
+from losscheck._reports.view.kinds import is_crash
 
 COMPARED_EVENTS = 20
 Entry = tuple[str, tuple[str, ...]]
@@ -27,8 +28,9 @@ def answer(summary: Summary) -> tuple[Entry, ...]:
     message = (stopped and summary.ending.message) or (main.message if main else None)
     return filled(
         ("Cause", [_main_cause(main, summary)] if main else []),
-        ("Ending", ending_entry(summary) if stopped else ()),
+        ("Ending", [ending_sentence(summary)] * (stopped and not (main and is_crash(main)))),
         ("Log says", [quoted(message, summary)]),
+        ("Last write", [_last_write(summary)] * stopped),
         ("Checkpoint", [_checkpoint(main, summary)]),
         ("Warning", [note.message for note in wording.warnings(summary)]),
         ("Advice", _advice(main, summary)),
@@ -46,10 +48,9 @@ def gist(summary: Summary) -> str:
         parts.append(f"Last safe checkpoint: {named_step(summary.step_kind, summary.ending.resume_step)}.")
     elif main:
         parts.append("No rollback needed.")
-    ending = [
-        f"{capital(text).rstrip('.')}." for text in ending_entry(summary) if summary.ending.state != "unknown"
-    ]
-    return " ".join([*parts, *ending])
+    if summary.ending.state != "unknown" and not (main and is_crash(main)):
+        parts.append(ending_sentence(summary))
+    return " ".join(parts)
 
 
 def cause_sentence(event: Event) -> str:
@@ -58,18 +59,15 @@ def cause_sentence(event: Event) -> str:
     return f"{capital(wording.cause_name(event.cause))}.{doubt}"
 
 
-def ending_entry(summary: Summary) -> tuple[str, ...]:
+def ending_sentence(summary: Summary) -> str:
     ending = summary.ending
     if ending.state == "unknown":
-        return ("not shown by the log",)
-    sentence = describe(ending, summary.step_kind)
-    if not wording.stopped_short(summary):
-        return (sentence,)
-    if ending.state == "incomplete":
-        sentence += ": killed, or still running"
-    if ending.last_write is not None:
-        sentence += f". Last write: {datetime.fromtimestamp(ending.last_write, UTC):%Y-%m-%d %H:%M} UTC"
-    return (f"{capital(sentence)}.",)
+        return "Not shown by the log."
+    sentence = capital(describe(ending, summary.step_kind))
+    if ending.state != "incomplete":
+        return f"{sentence}."
+    why = "killed, or still running" if wording.stopped_short(summary) else "this log is a checkpoint's copy"
+    return f"{sentence}: {why}."
 
 
 def quoted(message: str | None, summary: Summary) -> str | None:
@@ -88,6 +86,11 @@ def quoted(message: str | None, summary: Summary) -> str | None:
 
 def last_safe(summary: Summary, at: float, path: str | None) -> str:
     return f"The last safe one is at {named_step(summary.step_kind, at)}" + (f": {path}" if path else ".")
+
+
+def _last_write(summary: Summary) -> str | None:
+    at = summary.ending.last_write
+    return None if at is None else f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def _main_cause(main: Event, summary: Summary) -> str:

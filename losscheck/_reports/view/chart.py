@@ -13,7 +13,7 @@ from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE
 from losscheck._core.results import Event, Report
 from losscheck._core.summary import thin
 from losscheck._core.words import step
-from losscheck._reports.view.scale import Scale, close_scale, fit_scale, full_scale
+from losscheck._reports.view.scale import Scale, close_scale, extended, fit_scale, full_scale
 from losscheck._reports.view.timeline import Timeline
 from losscheck._reports.view.window import window_indices
 from losscheck._rules import rule_of
@@ -21,6 +21,15 @@ from losscheck._rules import rule_of
 BUCKETS = 2000
 """More than any drawing has pixels across."""
 ONSET_POINTS = 40
+WARNED_ROLES: dict[str, Role] = {
+    "overfitting": "val_loss",
+    "validation_nan": "val_loss",
+    "schedule_restarted": "learning_rate",
+    "lr_zero": "learning_rate",
+    "gradient_spike": "grad_norm",
+    "grad_norm_nan": "grad_norm",
+}
+"""The metric that shows what each warning is about, where the loss does not."""
 COLOURS = {
     "failed": "#cf222e",
     "unstable": "#bf6a02",
@@ -80,6 +89,9 @@ class Chart:
         """The metrics that every medium draws. An RL loss says little, so the reward comes first."""
         if self.run.kind == "rl":
             self.main = list(dict.fromkeys([*self._named("reward"), *judged, *self._named("kl")]))
+        codes = [note.code for note in report.notes if note.code in WARNED_ROLES]
+        self.warned = self._named(*(WARNED_ROLES[code] for code in codes[:1]))
+        """For a medium that has room for only one more panel."""
         companions = self._named("learning_rate", "grad_norm")
         if (scale := self.run.get("loss_scale")) and (scale.value != scale.value[0]).any():
             companions.append(scale.name)
@@ -98,7 +110,8 @@ class Chart:
         held_out = self.run.get("val_loss") if series is self.run.loss else None
         if held_out is None or held_out is series or not len(held_out):
             return Panel(curve, scale)
-        return Panel(curve, scale, self._curve(held_out, thin(held_out.value, BUCKETS)))
+        validation = self._curve(held_out, thin(held_out.value, BUCKETS))
+        return Panel(curve, extended(scale, validation.value), validation)
 
     def linked_panels(self, positions: Floats) -> list[Panel]:
         """Every panel, each with its points at `positions` and wherever another has one, for a hover."""

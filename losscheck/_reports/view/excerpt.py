@@ -12,6 +12,7 @@ import numpy as np
 from losscheck._core.model import Ints, Run
 from losscheck._core.results import Event
 from losscheck._core.words import step, unit
+from losscheck._reports.view.kinds import is_crash
 from losscheck._reports.view.window import Phase, Window, window_indices, windows_at
 from losscheck._reports.view.wording import precise
 from losscheck._rules import rule_of
@@ -62,6 +63,8 @@ def _excerpt(run: Run, event: Event, sign: int | None, window: Window) -> Excerp
     remarks = {sign: "first sign", event.peak_index: "peak", event.start_index: "start"}
     if rule_of(event).is_nan and np.isfinite(run.series[event.metric].value[event.start_index]):
         remarks[event.start_index] = "then NaN"
+    if is_crash(event):
+        remarks[event.start_index] = "then the crash"
     if event.recovered:
         remarks[event.end_index + 1] = "recovered"
     gaps = (np.diff(window.index, prepend=window.index[0] - 1) - 1).tolist()

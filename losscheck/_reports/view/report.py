@@ -16,7 +16,7 @@ from losscheck._reports.view.answer import (
     Entry,
     answer,
     cause_sentence,
-    ending_entry,
+    ending_sentence,
     filled,
     gist,
     last_safe,
@@ -24,11 +24,13 @@ from losscheck._reports.view.answer import (
 )
 from losscheck._reports.view.chart import Chart
 from losscheck._reports.view.excerpt import Excerpt, excerpts
-from losscheck._reports.view.kinds import event_name, nan_unlogged
+from losscheck._reports.view.kinds import event_name, is_crash, nan_unlogged
 from losscheck._rules import rule_of
 
 NOTE_LABELS = {"info": "Note", "reassurance": "Normal"}
 KIND_NAMES = {"rl": "rl (reinforcement learning)"}
+MIN_GUARD_SAVING = 0.05
+"""Of the run. A guard that would have saved less is not worth the reader's time."""
 MAX_NAMED = 4
 """Checkpoints named in one sentence."""
 
@@ -82,16 +84,18 @@ class SummaryView:
         self.gist = gist(summary)
         """The answer in one line, for a figure."""
         self.source = _source(summary, segments)
-        self.detailed = [
-            replace(one, entries=_entries(one.event, summary)) for one in shown[: limits.detailed]
-        ]
+        self.subtitle = f"{summary.name} (taken as {summary.kind})"
+        # The answer has said all that there is to say of a crash.
+        told = [one for one in shown if limits.stand_alone or not is_crash(one.event)][: limits.detailed]
+        self.detailed = [replace(one, entries=_entries(one.event, summary, main)) for one in told]
         if not limits.stand_alone:
             self.detailed = _without_repeats(self.detailed, self.answer)
-        self.listed = shown[limits.detailed :]
+        numbers = {one.number for one in told}
+        self.listed = [one for one in shown if one.number not in numbers]
         self.numbers = [view.number for view in shown]
         """The events that the text mentions, and so a drawing should label, worst first."""
         self.rest = f"Not shown: {wording.tally(rest)}. --json lists every event." if rest else ""
-        self.remarks = _remarks(summary)
+        self.remarks = _remarks(summary, main)
 
 
 class ReportView(SummaryView):
@@ -134,20 +138,22 @@ def _source(summary: Summary, segments: int) -> tuple[Entry, ...]:
     if files and files not in ([summary.name], [whole_name]):
         named = listing(files if len(files) <= 2 else [files[0], f"{len(files) - 1:,} more"])
         if any(note.code == "source" for note in summary.notes):
-            named = f"{files[0]}, the richest of {len(files):,} files"
+            named = f"{files[0]}, the fullest of its {len(files):,} logs"
         entries.append(("From", (named,)))
-    entries.append(("Kind", (f"taken as {KIND_NAMES.get(summary.kind, summary.kind)}; --kind sets it",)))
+    entries.append(("Kind", (f"Taken as {KIND_NAMES.get(summary.kind, summary.kind)}. --kind changes it.",)))
     if not wording.stopped_short(summary):
-        entries.append(("Ending", ending_entry(summary)))
+        entries.append(("Ending", (ending_sentence(summary),)))
     if len(summary.events) > 1 and summary.steps_lost:
         entries.append(("Lost", (_cost(summary.steps_lost, summary.share_lost, summary),)))
     return tuple(entries)
 
 
 def _event_view(position: int, event: Event, summary: Summary) -> EventView:
-    outcome = "recovered" if event.recovered else "not recovered"
-    title = f"{capital(event_name(event))} {wording.when(event, summary)}, {outcome}"
-    line = title
+    title = f"{capital(event_name(event))} {wording.when(event, summary)}"
+    if is_crash(event):
+        line = f"{title}, where the loss was last logged"
+        return EventView(position, event, title, _account(event, summary), line)
+    line = title = f"{title}, {'recovered' if event.recovered else 'not recovered'}"
     if event.baseline is not None and math.isfinite(event.peak):
         line += f": {number(event.baseline)} to {number(event.peak)}"
     if event.cause != "unknown":
@@ -174,17 +180,20 @@ def _cost(steps: float, fraction: float, summary: Summary) -> str:
     return f"{count(steps, unit(summary.step_kind))}, {wording.share(fraction)} of the run"
 
 
-def _entries(event: Event, summary: Summary) -> tuple[Entry, ...]:
+def _entries(event: Event, summary: Summary, main: Event | None) -> tuple[Entry, ...]:
     units = unit(summary.step_kind)
+    has_cost = event.steps_lost and not is_crash(event)
+    # The answer has the main event's advice. That a run can go on after a spike is no news once it failed.
+    has_advice = event is not main and not (event.recovered and summary.verdict == "failed")
     return filled(
-        ("Lost", [_cost(event.steps_lost, event.share_lost, summary)] if event.steps_lost else []),
+        ("Lost", [_cost(event.steps_lost, event.share_lost, summary)] if has_cost else []),
         ("Log says", [quoted(event.message, summary)]),
         ("Cause", [cause_sentence(event)]),
         ("Evidence", [sentence for sentence in event.evidence if sentence != event.warning]),
         ("First sign", [event.warning]),
         ("Checkpoint", _checkpoints(event, summary)),
         ("Data", [event.skip_steps and _suspect_data(*event.skip_steps, units)]),
-        ("Advice", event.advice),
+        ("Advice", event.advice if has_advice else ()),
     )
 
 
@@ -192,15 +201,17 @@ def _without_repeats(views: Sequence[EventView], answered: Sequence[Entry]) -> l
     """Nothing is said twice. An event with the kind, cause and outcome of an earlier one points there."""
     said = {sentence for _, sentences in answered for sentence in sentences}
     firsts: dict[tuple[str, str, bool], int] = {}
-    kept = []
+    kept: list[EventView] = []
     for view in views:
         event, entries = view.event, dict(view.entries)
         first = firsts.setdefault((event.kind, event.cause, event.recovered), view.number)
-        for label in entries.keys() - {"Lost", "Cause"}:
+        for label in entries.keys() - {"Lost"}:
             is_alike = first != view.number and label != "Log says"
             entries[label] = () if is_alike else tuple(one for one in entries[label] if one not in said)
         if first != view.number:
             entries["Cause"] = (f"As for event {first}.",)
+        elif kept:
+            entries["Cause"] = (cause_sentence(event),)
         said.update(*entries.values())
         kept.append(replace(view, entries=filled(*entries.items())))
     return kept
@@ -224,12 +235,18 @@ def _suspect_data(first: float, last: float, units: str) -> str:
     return f"If the data is at fault, it is that of {where}."
 
 
-def _remarks(summary: Summary) -> tuple[Entry, ...]:
-    # A guard is worth knowing of only where it would have stopped a run that was lost anyway.
-    guard = summary.guard if summary.verdict == "failed" and says_fired(summary.guard or "") else None
+def _guard(summary: Summary, main: Event | None) -> str | None:
+    """A guard is worth knowing of only where it would have stopped a run that went on in vain."""
+    went_on = main and not main.recovered and not is_crash(main) and main.share_lost >= MIN_GUARD_SAVING
+    if not (went_on and says_fired(summary.guard or "")):
+        return None
+    return f"{summary.guard} `losscheck backtest` tries such guards on your runs."
+
+
+def _remarks(summary: Summary, main: Event | None) -> tuple[Entry, ...]:
     notes = [note for note in summary.notes if note.code != "source"]  # "From" says it
     return filled(
-        ("Guard", [guard]),
+        ("Guard", [_guard(summary, main)]),
         *(
             (label, [one.message for one in notes if one.level == level])
             for level, label in NOTE_LABELS.items()

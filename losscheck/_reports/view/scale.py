@@ -65,6 +65,16 @@ def fit_scale(x: Floats, values: Floats, events: Sequence[tuple[float, float, bo
     return _fit(values, np.searchsorted(lefts, x, side="right") <= np.searchsorted(rights, x))
 
 
+def extended(scale: Scale, values: Floats) -> Scale:
+    """An axis with room for a second curve, as far as that leaves the first a third of the height."""
+    values = _drawable(values[values >= 1 / LARGEST] if scale.log else values)
+    ends = np.array([scale.low, scale.high])
+    points, (low, high) = (np.log(each) if scale.log else each for each in (values, ends))
+    room = HEADROOM * (high - low)
+    near = values[(points >= low - room) & (points <= high + room)]
+    return Scale(float(near.min(initial=scale.low)), float(near.max(initial=scale.high)), scale.log)
+
+
 def _fit(values: Floats, usual: Mask) -> Scale:
     """The axis that shows the usual points well, and as many of the others as then fit."""
     finite = _drawable(values)

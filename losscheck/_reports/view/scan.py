@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 from losscheck._core.hyperparameters import is_rate
 from losscheck._core.results import Scan, Summary
 from losscheck._core.words import number, step
-from losscheck._endings import describe
 from losscheck._reports.view import wording
 from losscheck._reports.view.answer import Entry
 from losscheck._reports.view.ranking import score_text, setting_text, shown_settings, sweep_answer
@@ -23,6 +22,10 @@ class ScanColumn:
     title: str
     cells: list[Cell]
     is_loss: bool = False
+
+    @cached_property
+    def is_number(self) -> bool:
+        return any(order is not None for _, order in self.cells)
 
 
 class ScanView:
@@ -65,7 +68,7 @@ def _setting(name: str, run: Summary) -> Cell:
 
 
 def _ending(run: Summary) -> Cell:
-    return describe(replace(run.ending, reason=None), run.step_kind), None
+    return "" if run.ending.state == "unknown" else run.ending.state, None
 
 
 def _lost(run: Summary) -> Cell:

@@ -21,8 +21,9 @@ class TextPlot:
     def draw(self, numbered: Sequence[int], height: int) -> Iterator[list[Piece]]:
         """The main metrics, the steps, and what the symbols mean."""
         chart, canvas, legend = self._chart, self._canvas, []
-        several = len(chart.main) > 1
-        for metric in chart.main:
+        metrics = dict.fromkeys([*chart.main, *chart.warned])
+        several = len(metrics) > 1
+        for metric in metrics:
             panel = chart.panel(metric)
             if several:
                 yield canvas.title(printable(metric) + " (log scale)" * panel.scale.log)

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from losscheck._core.model import Note
 from losscheck._core.results import VERDICTS, Event, Summary, Verdict
 from losscheck._core.words import capital, count, listing, named_step, number, step
-from losscheck._endings.wording import REASON_WORDS, position
-from losscheck._reports.view.kinds import event_name, nan_unlogged, what_happened
+from losscheck._endings.wording import REASON_WORDS, describe, position
+from losscheck._reports.view.kinds import event_name, is_crash, nan_unlogged, what_happened
 from losscheck._rules import rule_of
 
 _CAUSE_NAMES = {"unknown": "not shown by the log", **{str(code): text for code, text in REASON_WORDS.items()}}
@@ -20,7 +20,6 @@ _WARNINGS = {
     "loss_stops": "the loss stops before the log does",
     "grad_norm_nan": "the gradient norm is NaN",
     "validation_nan": "the validation loss is NaN",
-    "loss_frozen": "the loss is frozen",
     "loss_collapse": "the loss collapsed",
     "loss_drift": "the loss is climbing",
     "reward_fell": "the reward fell",
@@ -29,6 +28,14 @@ _WARNINGS = {
     "schedule_restarted": "the schedule started again at a resume",
     "slowdown": "training slowed down",
     "gradient_spike": "the gradient norm spiked",
+    "gradsq_not_loaded": "a resume lost the optimizer's state",
+    "checkpoint_not_finite": "a checkpoint holds NaN or inf",
+    "checkpoint_damaged": "a checkpoint is damaged",
+    "checkpoint_not_resumable": "a checkpoint cannot be resumed from",
+    "stale_checkpoint": "the folder holds a checkpoint of another training",
+    "unread_training": "a training died before it logged a loss",
+    "null_loss": "some losses are missing",
+    "parts_out_of_order": "the joined logs seem out of order",
     "damaged": "part of the log is damaged",
     "loss_choice": "the metric judged may not be the training loss",
     "sampled_export": "the log is only a sample",
@@ -60,6 +67,10 @@ def headline(summary: Summary) -> str:
         return f"Nothing broke up to {named_step(summary.step_kind, loss.last_step)}."
     if main is None:
         return f"Nothing broke: the loss went from {number(loss.first)} to {number(loss.last)}."
+    if is_crash(main):
+        earlier = [event for event in summary.events if event is not main]
+        before = f" Before that, the run recovered from {tally(earlier)}." if earlier else ""
+        return f"The job {describe(summary.ending, summary.step_kind)}.{before}"
     happened = what_happened(main, when(main, summary), summary)
     nan = next((event for event in summary.events if rule_of(event).is_nan and not event.recovered), None)
     if main.recovered and len(summary.events) > 1:
@@ -68,6 +79,8 @@ def headline(summary: Summary) -> str:
         sentence = f"{happened}, and the run recovered"
     elif nan and not rule_of(main).is_nan:
         sentence = f"{happened}, and training ran into {event_name(nan)} {when(nan, summary)}"
+    elif any(map(is_crash, summary.events)):
+        sentence = f"{happened}, and the job crashed at {position(summary.ending, summary.step_kind)}"
     elif nan_unlogged(main, summary):
         sentence = f"training ran into NaN {when(main, summary)}, and did not recover"
     else:
@@ -96,16 +109,16 @@ def tone(summary: Summary) -> Verdict:
 def trouble(summary: Summary) -> str:
     """The main event, its cause, the ending and a warning, as codes that a scan can be filtered by."""
     main, ending, parts = main_event(summary.events), summary.ending, list[str | None]()
+    end = position(ending, summary.step_kind).removeprefix("step ")
     if main:
         others = f" (+{len(summary.events) - 1:,})" if len(summary.events) > 1 else ""
-        parts += [f"{main.kind} at {step(main.start_step)}{others}", main.cause]
-    if stopped_short(summary) and not (main and main.cause == ending.reason):
-        parts += [
-            f"{ending.state} at {position(ending, summary.step_kind).removeprefix('step ')}",
-            ending.reason,
-        ]
+        parts += [f"{main.kind} at {end if is_crash(main) else step(main.start_step)}{others}", main.cause]
+    if stopped_short(summary) and not (main and (is_crash(main) or main.cause == ending.reason)):
+        parts += [f"{ending.state} at {end}", ending.reason]
     if summary.verdict != "failed":
         parts += [note.code for note in warnings(summary)[:1]]
+    if summary.kind != "supervised":
+        parts.append(f"taken as {summary.kind}")
     return ", ".join(part for part in parts if part and part != "unknown")
 
 
@@ -139,7 +152,7 @@ def cause_name(cause: str) -> str:
 
 def when(event: Event, summary: Summary) -> str:
     """Such as "at step 410", with the segment where steps repeat."""
-    word = "after" if nan_unlogged(event, summary) else "at"
+    word = "after" if nan_unlogged(event, summary) or is_crash(event) else "at"
     place = f"{word} {named_step(summary.step_kind, event.start_step)}"
     return place + (f" of segment {event.segment + 1}" if event.segment and _steps_repeat(summary) else "")
 

@@ -163,7 +163,7 @@ function swatch(colour, sign = "━") {
   return make("span", { style: `color: ${themed(colour)}`, textContent: `${sign} ` });
 }
 
-// `chart` is {unit, range, panels: [{scale, weight, curves, title?}], spans?, stretches?, rollback?, pickCurve?}.
+// `chart` is {unit, range, panels: [{scale, weight, curves, title?}], spans?, stretches?, rollback?, remark?, pickCurve?}.
 // The element sends "pick" with the span whose number was clicked, or with `pickCurve` the curve, and "reset".
 class Plot {
   constructor(element, chart) {
@@ -292,6 +292,7 @@ class Plot {
       has("triangle-up") && ["▲ off the scale", this.peakText()],
       has("triangle-down") && ["▼ off the scale"],
       has("x-thin-open") && [swatch(COLOURS.failed, "×"), "NaN or inf"],
+      chart.remark && [chart.remark],
       [TOUCH ? "Tap for the values" : this.range ? "Double-click for the whole run" : "Drag to zoom"],
     ];
     this.legend.replaceChildren(...items.filter(Boolean).map((parts) => make("span", {}, ...parts)));

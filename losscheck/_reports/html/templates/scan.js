@@ -1,6 +1,7 @@
 // Laying out rows and drawing curves is what takes time, so both have a limit.
 const PAGE_ROWS = 200;
 const MAX_OVERLAID = 60;
+const MAX_STRETCH = 10; // How far past the median run an axis goes for the sake of another.
 
 const table = document.getElementById("runs");
 const filters = document.getElementById("filters");
@@ -31,24 +32,36 @@ function refresh() {
   else overlaid = drawChart(overlay, chart);
 }
 
+const median = (values) => values.toSorted((a, b) => a - b)[(values.length - 1) >> 1];
+
 // One run that blew up must not flatten the others.
 function sharedScale(scales) {
   if (!scales.length) return { low: 0, high: 1, log: false };
-  const sizes = scales.map(({ low, high }) => Math.max(-low, high)).sort((a, b) => a - b);
-  const reach = 10 * sizes[(sizes.length - 1) >> 1];
+  const reach = MAX_STRETCH * median(scales.map(({ low, high }) => Math.max(-low, high)));
   const high = Math.min(Math.max(...scales.map((scale) => scale.high)), reach);
   const low = Math.max(Math.min(...scales.map((scale) => scale.low)), -reach);
   return { low, high, log: low > 0 && high / low > LOG_RATIO };
+}
+
+// Nor must one very long run squeeze the others into the margin.
+function sharedRange(ranges) {
+  if (!ranges.length) return [0, 1];
+  const left = Math.min(...ranges.map(([first]) => first));
+  const lengths = ranges.map(([, last]) => last - left);
+  const reach = MAX_STRETCH * median(lengths) || Infinity;
+  return [left, left + Math.max(...lengths.filter((length) => length <= reach))];
 }
 
 function overlayChart(drawn) {
   const charts = drawn.map(({ chart }) => chart);
   // In reverse, so that the first rows are drawn on top.
   const curves = drawn.toReversed().map((run) => ({ ...run.chart.panels[0].curves[0], name: run.name, colour: COLOURS[run.tone], faint: true, run }));
-  const ends = charts.length ? charts.flatMap(({ range }) => range) : [0, 1];
+  const range = sharedRange(charts.map((chart) => chart.range));
+  const longer = charts.filter((chart) => chart.range[1] > range[1] * (1 + 1e-9)).length;
   return {
     unit: [...new Set(charts.map(({ unit }) => unit))].join(" or ") || "step",
-    range: [Math.min(...ends), Math.max(...ends)],
+    range,
+    remark: longer && `Far longer, and cut at the right: ${longer} ${longer > 1 ? "runs" : "run"}`,
     panels: [{ title: "loss", weight: 2.2, curves, scale: sharedScale(charts.map(({ panels }) => panels[0].scale)) }],
     pickCurve: true,
   };

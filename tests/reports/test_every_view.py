@@ -1,0 +1,56 @@
+"""What each medium must say of a run, whichever the reader opens."""
+
+import json
+import re
+from html import unescape
+
+import pytest
+
+import losscheck
+from losscheck._core.model import Note
+from losscheck._reports.data.json_report import analysis_json
+from losscheck._reports.html.analysis import analysis_html
+from losscheck._reports.html.scan import scan_html
+from losscheck._reports.markdown import analysis_markdown
+from losscheck._reports.view.chart import Chart
+from losscheck._reports.view.report import AnalysisView
+from tests.reports import made
+
+
+def _words(page):
+    return unescape(re.sub("<[^>]*>", "", page.partition("<main>")[2].partition("</main>")[0]))
+
+
+@pytest.fixture(params=["terminal", "markdown", "page", "scan page", "figure"])
+def text_of(request, capsys):
+    media = {
+        "terminal": lambda report: losscheck.show(report) or capsys.readouterr().out,
+        "markdown": lambda report: analysis_markdown(AnalysisView([report])),
+        "page": lambda report: _words(analysis_html(AnalysisView([report]))),
+        "scan page": lambda report: _words(scan_html(made.scan_of(report))),
+        "figure": lambda report: " ".join(text.get_text() for text in losscheck.plot(report).texts),
+    }
+    return lambda report: " ".join(media[request.param](report).lower().split())
+
+
+def test_a_warning_is_in_the_headline(text_of):
+    text = text_of(made.healthy(notes=[Note("slowdown", "Steps took longer.", "warning")]))
+    assert "but training slowed down" in text
+    assert "nothing broke" not in text
+
+
+def test_the_ending_its_checkpoint_and_the_kind_are_given(text_of):
+    text = text_of(made.crashed())
+    parts = ["crashed at step 604 of 1,000: out of memory", "step 500", "taken as supervised"]
+    assert [part for part in parts if part not in text] == []
+
+
+def test_an_rl_run_gives_its_kind_and_its_reward():
+    report = made.rewarded()
+    (run,) = json.loads(analysis_json(AnalysisView([report])))["runs"]
+    assert (run["kind"], run["reward"]) == ("rl", {"metric": "reward", "first": 0.1, "last": 0.9})
+    assert losscheck.plot(report).axes[0].get_ylabel() == "reward"
+
+
+def test_a_validation_loss_that_rose_is_on_the_scale():
+    assert Chart(made.overfitted()).panel("loss").scale.high == 12

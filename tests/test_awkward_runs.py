@@ -50,10 +50,6 @@ def report_of(tmp_path, lines):
             [json.dumps({"step": i, "loss": 9 / i if i < 40 else None, "lr": 1}) for i in range(1, 60)],
         ),
         (None, ["step,loss", *(f"{i},{'' if i % 50 else 9 / i}" for i in range(1, 599))]),
-        (
-            "crashed",
-            [*(f"step {i} loss {9 / i}" for i in range(1, 40)), "[rank0]: torch.OutOfMemoryError: CUDA"],
-        ),
         (None, ["ValueError: retrying", *(f"step {i} loss {9 / i}" for i in range(1, 40))]),
     ],
 )

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain, takewhile
 
 from losscheck._core.model import Mark
 from losscheck._endings.lines import TRACEBACK, ending_mark, exception_start, match_line
@@ -23,21 +24,27 @@ SAMPLE_ROWS = 30
 """How far below its heading a printed sample is taken to reach, unless training output comes first."""
 CLOSING_ROWS = 40
 """A bar's closing frame comes after the rest of the error, and after a tracker's farewell."""
+MAX_LINE_CHARS = 400
 
 _HEADING = re.compile(
-    rf"^(?:[-=*# ]*[^:=]{{0,30}}|.{{0,80}}(?:\]:?| -| \|) ){SAMPLE_LABEL}"
+    rf"^(?:[-=*# ]*[^:=]{{0,30}}|.{{0,80}}(?:\]:? ?| - | \| )){SAMPLE_LABEL}"
     r"(?:[ _#][\w #/()=]{0,30})?(?:['\"*]*[:\]](?! *[-\d.]+(?:[\s,]|$)| *\S*/)| *[-=*#]{2,}\s*$)"
-    r"|<\|(?:im_start|user|assistant|start_header_id)\|>|\[inst\]"
+    r"|<\|(?:im_start|user|assistant|start_header_id)\|>|\[inst\]|(?:^|\])\s*<(?:tool_\w+|think|answer|output|code)>"
 )
-_END_OF_SAMPLE = re.compile(r"</s>|<\|(?:im_end|endoftext|end_of_text|eot_id)\|>|<eos>|```")
+_END_OF_SAMPLE = re.compile(
+    r"</s>|<\|(?:im_end|endoftext|end_of_text|eot_id)\|>|<eos>|</(?:tool_\w+|think|answer|output|code)>|```"
+)
 _TRAINING_OUTPUT = re.compile(r"loss['\"]?[ :=]+['\"]?-?\d|\d \[\d+:\d\d")
 _BAR_STEP = re.compile(r"(\d+)(?:/\d+|it) \[\d+:\d\d")
 _FRAME = re.compile(r'File ".*", line \d|Cell In ?\[|\.py:\d+ in ')
 _HARMLESS = re.compile(
-    r"exception ignored|--- logging error ---|exception in thread|error in atexit|retrying|skipping|ignoring"
-    r"|falling back|continuing|\bwarning\b.*(?:fail|error|exception|could not|unable).*:\s*$"
+    r"exception ignored|--- logging error ---|exception in thread|error in atexit"
+    r"|^(?=.*(?:fail|error|exception|could not|unable))"
+    r"(?:.*(?:retrying|skipping|ignoring|falling back|continuing)|.*\bwarning\b.*:\s*$)"
 )
 """Above a traceback that Python, or the code that caught it, only reports."""
+_BACKGROUND = re.compile(r'multiprocessing.(?:util|queues|resource_tracker|resource_sharer)\.py", line')
+"""The outermost frame of a helper whose errors Python prints and passes over."""
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 
 
@@ -47,8 +54,11 @@ def in_context(mark: Mark, nearby: Nearby) -> Mark | None:
     if mark.kind not in (*FAILURE_KINDS, "finish") or not (found := match_line(text, lowered(text))):
         return mark
     is_header = TRACEBACK in text and not found.is_raised
-    header = 0 if is_header else _header_above(nearby) if found.is_raised or mark.code == "keyboard" else None
-    if header is not None and _HARMLESS.search(_line_above(nearby, header).lower()):
+    is_in_traceback = found.is_raised or mark.code in ("keyboard", "uncaught")
+    header = 0 if is_header else _header_above(nearby) if is_in_traceback else None
+    if mark.code == "uncaught" and header != -1:
+        return None  # loggers print the whole stack of errors that were caught
+    if header is not None and _ends_nothing(nearby, header):
         return None
     if _is_in_sample(nearby, header, is_tool=mark.kind != "fatal" and not found.is_raised and not is_header):
         return None
@@ -82,10 +92,18 @@ def _rows(nearby: Nearby, direction: int, most: int, start: int = 0) -> Iterator
             yield offset, row
 
 
-def _line_above(nearby: Nearby, header: int) -> str:
-    """With what precedes the header on its own row."""
+def _ends_nothing(nearby: Nearby, header: int) -> bool:
+    """Whether a traceback was only reported, or comes from code that a model wrote."""
     above = next((row for _, row in _rows(nearby, -1, 1, header)), "")
-    return f"{above} {(nearby(header) or '').partition(TRACEBACK)[0]}"
+    lead = (nearby(header) or "").partition(TRACEBACK)[0]
+    if _HARMLESS.search(f"{above[-MAX_LINE_CHARS:]} {lead[-MAX_LINE_CHARS:]}".lower()):
+        return True
+    rows = (row for _, row in _rows(nearby, 1, TRACEBACK_ROWS, header))
+    frames = filter(_FRAME.search, takewhile(lambda row: exception_start(row) is None, rows))
+    if (outermost := next(frames, None)) is None:
+        return False
+    is_executed_text = all('File "<string>"' in frame for frame in chain([outermost], frames))
+    return is_executed_text or bool(_BACKGROUND.search(outermost))
 
 
 def _header_above(nearby: Nearby) -> int | None:

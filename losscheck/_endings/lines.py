@@ -26,6 +26,9 @@ _SURVIVED = re.compile(
     r"\b(?:skip|ignor|continuing|retry|replac|zeroing|set(?:ting)? (?:it )?to"
     r"|recovering|falling back|reducing)"
 )
+LEAD_CHARS = 80
+_MID_SENTENCE = re.compile(r"(?:\b[a-z]+,? ){3}$|\b(?:skipping|ignoring)\b[^\]|]*$")
+"""A fatal message opens its sentence, or nearly. Further in, the line is about one."""
 _RANK = re.compile(r"(?<![a-z])rank[ :_]{0,2}(\d{1,6})\b")
 _SHELL_SIGNALS = {
     "killed": "SIGKILL",
@@ -34,6 +37,7 @@ _SHELL_SIGNALS = {
     "segmentation fault": "SIGSEGV",
     "bus error": "SIGBUS",
     "illegal instruction": "SIGILL",
+    "floating point exception": "SIGFPE",
 }
 _LINUX_SIGNALS = {1: "SIGHUP", 2: "SIGINT", 4: "SIGILL", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL"}
 _LINUX_SIGNALS |= {11: "SIGSEGV", 15: "SIGTERM"}
@@ -59,7 +63,7 @@ def ending_mark(text: str, lower: str, order: int, line: int | None) -> Mark | N
     said = shortened(text[start:]) if found.is_raised else sentence_at(text, start)
     if found.is_survived:
         return Mark("warning", order, "nan_skipped", said, line=line) if code == "nan" else None
-    rank = _RANK.search(lower) if phrase.kind in ("fatal", "error") else None
+    rank = _RANK.search(lower) if phrase.kind != "finish" else None
     return Mark(phrase.kind, order, code, said, line=line, rank=int(rank[1]) if rank else None)
 
 
@@ -81,12 +85,10 @@ def match_line(text: str, lower: str) -> PhraseMatch | None:
             at = found.start(found.lastindex or 0)
         if phrase.kind == "error" and phrase.role in ("cause", "peer") and _MILD.search(lower, 0, at):
             return None
-        return PhraseMatch(
-            phrase,
-            at,
-            False,
-            phrase.kind != "finish" and phrase.role == "cause" and bool(_SURVIVED.search(lower, at)),
-        )
+        if phrase.kind == "fatal" and _MID_SENTENCE.search(lower, max(0, at - LEAD_CHARS), at):
+            return None
+        may_survive = phrase.kind != "finish" and phrase.role == "cause"
+        return PhraseMatch(phrase, at, False, may_survive and bool(_SURVIVED.search(lower, at)))
     return _traceback_header(text)
 
 

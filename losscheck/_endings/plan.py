@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from losscheck._core.model import Run, Series, counts_steps
+from losscheck._core.hyperparameters import amount, leaf
+from losscheck._core.model import Floats, Run, counts_steps
 
 RECENT_POINTS = 20
-"""The logging stride at the end of a run is read from this many points."""
+"""The logging stride at the end of a run is read from this many points, and an epoch's length from as many
+epochs."""
 OVERSHOOT = 1.05
 """A run may end a little past its plan. Further past it, the number was the total of something else."""
+_STEP_SETTINGS = (
+    *("total_optimization_steps", "max_steps", "train_iters", "max_iter", "max_iters", "max_update"),
+    *("max_train_steps", "num_train_steps", "train_steps", "total_training_steps", "total_steps"),
+    *("total_timesteps", "training.steps"),
+)
+_EPOCH_SETTINGS = ("num_train_epochs", "max_epochs", "max_epoch", "num_epochs", "total_epochs", "epochs")
 
 
 @dataclass(frozen=True)
@@ -26,22 +34,49 @@ class Progress:
     """No further point was due before the end of the plan."""
 
     @property
+    def has_plan(self) -> bool:
+        return (self.planned_steps or self.planned_epochs) is not None
+
+    @property
     def is_short(self) -> bool:
-        return (self.planned_steps or self.planned_epochs) is not None and not self.may_be_done
+        return self.has_plan and not self.may_be_done
 
 
 def progress_of(run: Run) -> Progress:
-    loss, facts = run.loss, run.facts
-    if run.step_kind != "step" and (shown := _last_shown(run)) and run.step_kind != "cumulated":
-        return _in_steps(run, shown, 0, facts.planned_steps)  # only a bar counts the steps
-    step = _last_step(run)
-    epochs = _in_epochs(run, step)
-    if not counts_steps(run.step_kind) or facts.planned_steps is None:
+    """By the plan that the log counts against, or else by its settings."""
+    facts, settings = run.facts, run.facts.hyperparameters
+    counted = _against(run, facts.planned_steps, facts.planned_epochs)
+    if counted.has_plan or not settings:
+        return counted
+    # W&B's step may count calls of `log`, and not what a setting counts.
+    steps = None if run.format == "wandb" else amount(settings, _STEP_SETTINGS)
+    epochs = (
+        None if amount(settings, ["max_steps"]) else amount(settings, _EPOCH_SETTINGS)
+    )  # it overrides them
+    stated = _against(run, steps, epochs)
+    # Early stopping leaves no word in a file of metrics.
+    patience = amount(settings, [name for name in settings if "patience" in leaf(name)])
+    return counted if stated.is_short and patience and (stated.epoch or np.inf) > patience else stated
+
+
+def _against(run: Run, planned_steps: float | None, planned_epochs: float | None) -> Progress:
+    loss, shown = run.loss, _last_shown(run)
+    if shown and planned_steps and not counts_steps(run.step_kind):  # only a bar counts the steps
+        return _in_steps(run, shown, 0, planned_steps)
+    step = _last_step(run, shown, planned_steps)
+    epochs = _in_epochs(run, step, planned_epochs)
+    if not counts_steps(run.step_kind) or planned_steps is None:
         return epochs or Progress(step)
-    gaps = np.diff(loss.step[-RECENT_POINTS:])
-    stride = float(gaps.max(initial=1, where=gaps <= 2 * np.median(gaps))) if len(gaps) else 1
-    steps = _in_steps(run, step, stride - (step - loss.step[-1]), facts.planned_steps)
-    return steps if steps.planned_steps else epochs or steps
+    steps = _in_steps(run, step, _stride(loss.step) - (step - loss.step[-1]), planned_steps)
+    if steps.may_be_done and _is_in_first_epoch(run):  # then the total may be that of one epoch
+        return epochs if epochs and epochs.is_short else replace(steps, is_done=planned_epochs == 1)
+    return steps if steps.has_plan else epochs or steps
+
+
+def _stride(counts: Floats) -> float:
+    gaps = np.diff(counts[-RECENT_POINTS:])
+    gaps = gaps[gaps > 0]
+    return float(gaps[gaps <= 2 * np.median(gaps)].max()) if len(gaps) else 1
 
 
 def _last_shown(run: Run) -> float | None:
@@ -51,41 +86,50 @@ def _last_shown(run: Run) -> float | None:
     return max(filter(None, steps), default=None)
 
 
-def _last_step(run: Run) -> float:
+def _last_step(run: Run, shown: float | None, planned: float | None) -> float:
     """A validation, or a bar, may be later than the last training loss."""
     last = float(run.loss.step[-1])
     if run.step_kind != "step":
         return last
-    held_out, planned = run.get("val_loss"), run.facts.planned_steps or np.inf
-    later = [_last_shown(run) or last]
-    if held_out is not None and held_out.order[-1] > run.loss.order[-1] and held_out.step[-1] <= planned:
-        later.append(float(held_out.step[-1]))
-    return max(last, *later)
+    held_out = run.get("val_loss")
+    if held_out and held_out.order[-1] > run.loss.order[-1] and held_out.step[-1] <= (planned or np.inf):
+        last = max(last, float(held_out.step[-1]))
+    return max(last, shown or last)
 
 
-def _in_steps(run: Run, step: float, until_next: float, planned: float | None) -> Progress:
-    if planned is None or step > planned * OVERSHOOT + 1:
+def _is_in_first_epoch(run: Run) -> bool:
+    epoch = run.get("epoch")
+    return epoch is not None and len(epoch) > 1 and epoch.value[0] == epoch.value[-1] in (0, 1)
+
+
+def _in_steps(run: Run, step: float, until_next: float, planned: float) -> Progress:
+    if step > planned * OVERSHOOT + 1:
         return Progress(step)
-    done = step + _counts_from_zero(run.loss)
-    is_done = done >= planned
-    return Progress(step, planned, is_done=is_done, may_be_done=is_done or done + until_next > planned)
+    is_done, may_be_done = _reaches(float(run.loss.step[0]), step, until_next, planned)
+    return Progress(step, planned, is_done=is_done, may_be_done=may_be_done)
 
 
-def _counts_from_zero(loss: Series) -> bool:
-    return bool(loss.step[0] == 0)
+def _reaches(first: float, last: float, until_next: float, planned: float) -> tuple[bool, bool]:
+    """Whether a count is at its end, and whether it may be. Only its first value shows if it began at 0."""
+    done = last + (first == 0)
+    return done >= planned, done + until_next > planned or last + (first != 1) >= planned
 
 
-def _in_epochs(run: Run, step: float) -> Progress | None:
-    planned, logged = run.facts.planned_epochs, run.get("epoch")
-    epochs = run.loss.step if run.step_kind == "epoch" else None if logged is None else logged.value
-    if planned is None or epochs is None or not np.isfinite(epochs).all():
+def _in_epochs(run: Run, step: float, planned: float | None) -> Progress | None:
+    logged = run.loss if run.step_kind == "epoch" else run.get("epoch")
+    if planned is None or logged is None:
         return None
+    epochs = logged.step if run.step_kind == "epoch" else logged.value
     epoch = float(epochs[-1])
-    if epoch > planned * OVERSHOOT + 1:
+    if not np.isfinite(epochs).all() or epoch > planned * OVERSHOOT + 1:
         return None
     if (epochs != np.floor(epochs)).any():  # the share of the data that has been seen
-        stride = float(np.diff(epochs[-RECENT_POINTS:]).max(initial=0))
-        return Progress(step, None, epoch, planned, epoch >= planned, epoch + stride >= planned)
-    is_last = epoch + (epochs[0] == 0) >= planned
-    is_whole = np.count_nonzero(epochs == epoch) >= np.count_nonzero(epochs == epoch - 1)
-    return Progress(step, None, epoch, planned, bool(is_last and is_whole), bool(is_last and is_whole))
+        return Progress(step, None, epoch, planned, epoch >= planned, epoch + _stride(epochs) >= planned)
+    ends = np.flatnonzero(np.append(np.diff(epochs) != 0, True))
+    is_done, may_be_done = _reaches(float(epochs[0]), epoch, _stride(epochs[ends]), planned)
+    if len(ends) == 1 and len(epochs) > 1 and may_be_done:
+        return None  # nothing tells how long its only epoch is
+    reached = logged.step[ends] if counts_steps(run.step_kind) else ends + 1.0
+    lengths = np.diff(reached, prepend=0)[-RECENT_POINTS:]
+    is_whole = bool(lengths[-1] >= lengths[:-1].min(initial=np.inf if len(lengths) > 1 else 0))
+    return Progress(step, None, epoch, planned, is_done and is_whole, may_be_done and is_whole)

@@ -20,6 +20,7 @@ _BEST_FIRST: tuple[PhraseRole, ...] = (
     "echo",  # the launcher saw a process die
     "trace",  # a traceback whose last line is missing
 )
+_NEVER_TEARDOWN = ("out_of_memory", "not_finite")
 
 
 def root_of(marks: Iterable[Mark]) -> Mark | None:
@@ -39,14 +40,23 @@ def root_of(marks: Iterable[Mark]) -> Mark | None:
 def _without_teardown(marks: Sequence[Mark]) -> list[Mark]:
     """A job's errors follow from being told to stop. Signals to the other ranks follow from its death."""
     kept: list[Mark] = []
-    has_died = is_stopping = is_cleared = False
+    stopped: set[int | None] = set()
+    has_died = is_cleared = is_at_limit = False
     for mark in marks:
-        role = phrase_of(mark).role
+        phrase = phrase_of(mark)
+        role = phrase.role
         is_cleared |= has_died and role == "request"
+        # A launcher's signal may be printed before the error that set it off.
+        is_own = role == "cause" and (
+            phrase.reason in _NEVER_TEARDOWN or not (mark.rank is None or stopped & {mark.rank, None})
+        )
+        follows_stop = is_at_limit or (stopped and not is_own)
         if role in ("verdict", "limit") or not (
-            is_stopping or (is_cleared and role in ("request", "signal"))
+            follows_stop or (is_cleared and role in ("request", "signal"))
         ):
             kept.append(mark)
-            is_stopping |= mark.kind == "stop"
             has_died |= mark.kind != "stop" and role not in ("peer", "trace")
+        if mark.kind == "stop" and not is_cleared:
+            stopped.add(mark.rank)
+        is_at_limit |= role == "limit"
     return kept

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
 
 from losscheck._core.model import Mark, Run
@@ -24,12 +25,17 @@ def last_words(run: Run) -> list[Mark]:
         for mark in run.marks
         if mark.kind in (*FAILURE_KINDS, "finish") and (begin is None or mark.order >= begin)
     ]
+    restart = _restart(run)
+    said = [(mark, after) for mark, after in said if mark.kind != "error" or mark.order > restart]
     frames = [mark for mark in run.marks if mark.kind == "progress"]
     said = [(mark, after) for mark, after in said if after or not _bar_outlives(frames, mark)]
     has_died = any(
         mark.kind == "error" and phrase_of(mark).role != "cause" for mark, after in said if not after
     )
-    return [mark for mark, after in said if after <= _late_points(mark, has_died)]
+    uncaught = {after for mark, after in said if mark.code == "uncaught"}
+    # Several such errors, with training between them, are those of programs that the job starts.
+    flushed = min(uncaught) if len(uncaught) == 1 and min(uncaught) <= BUFFERED_POINTS else 0
+    return [mark for mark, after in said if after == flushed or after <= _late_points(mark, has_died)]
 
 
 def fatal_marks(run: Run) -> list[Mark]:
@@ -41,6 +47,12 @@ def fatal_marks(run: Run) -> list[Mark]:
 
 def points_after(run: Run, mark: Mark) -> int:
     return len(run.loss) - bisect_right(run.loss.order, mark.order)
+
+
+def _restart(run: Run) -> float:
+    """Where a job was resumed and has logged no loss yet. A dying job may say how to resume it."""
+    lines = (mark for mark in run.marks if mark.kind == "resume" and mark.order > run.loss.order[-1])
+    return max((mark.order for mark in lines if "resume " not in mark.text.lower()), default=-math.inf)
 
 
 def _is_resumed_after(run: Run, mark: Mark) -> bool:

@@ -9,7 +9,7 @@ from losscheck._core.model import Log
 from losscheck._core.options import ReadOptions
 from losscheck._names import may_stand_in, role_of
 from losscheck._readers.arguments.beside import with_saved_arguments
-from losscheck._readers.closing import with_closing_rows
+from losscheck._readers.closing import with_closing_rows, with_plan_column
 from losscheck._readers.console import CONSOLE, GLOVE
 from losscheck._readers.conventions import with_conventions
 from losscheck._readers.format import Format
@@ -62,7 +62,8 @@ def read_file(file: File, options: ReadOptions) -> list[Log]:
         logs = read_pattern(file, options)
     else:
         logs = _read_unwrapped(file, options)
-    logs = [with_saved_arguments(with_closing_rows(with_ranks_merged(log)), file) for log in logs]
+    logs = [with_plan_column(with_closing_rows(with_ranks_merged(log))) for log in logs]
+    logs = [with_saved_arguments(log, file) for log in logs]
     return [replace(log, notes=(*file.notes, *log.notes), facts=with_conventions(log.facts)) for log in logs]
 
 

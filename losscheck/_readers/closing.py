@@ -9,8 +9,13 @@ import numpy as np
 
 from losscheck._core.model import Log, Mark
 from losscheck._endings import in_context
+from losscheck._names import words
 from losscheck._readers.messages import mark_of
 from losscheck._readers.wrappers.escapes import without_escapes
+
+_PLAN_COLUMNS = {("total", "steps"), ("max", "steps"), ("max", "iter"), ("max", "iters")}
+PLAN_ROWS = 9
+"""The last rows of such a column, as a resume may change the plan."""
 
 
 def end_of(log: Log) -> int:
@@ -38,6 +43,18 @@ def with_closing_rows(log: Log) -> Log:
         return log
     closing = (Mark("finish", order, "summary") for order in runtimes[0].order.tolist())
     return replace(log, marks=tuple(sorted((*log.marks, *closing), key=lambda mark: mark.order)))
+
+
+def with_plan_column(log: Log) -> Log:
+    """LLaMA-Factory, and many scripts, write the planned steps into every record."""
+    for name, one in log.series.items():
+        if words(name) not in _PLAN_COLUMNS or log.facts.planned_steps:
+            continue
+        # In RL it is a running count. An evaluation at the end may have a total of its own.
+        totals, rows = np.unique(one.value[-PLAN_ROWS:], return_counts=True)
+        if rows.max() > max(1, rows.sum() / 2) and (planned := float(totals[rows.argmax()])) > 0:
+            return replace(log, facts=replace(log.facts, planned_steps=planned))
+    return log
 
 
 def marks_in(text: str, order: int) -> list[Mark]:

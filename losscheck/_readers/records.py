@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any
 
@@ -11,7 +13,7 @@ import numpy as np
 
 from losscheck._core.errors import LogError
 from losscheck._core.model import Ints, Log, Mark
-from losscheck._names import role_of, words
+from losscheck._names import role_of, step_doubt, words
 from losscheck._readers.columns import Columns
 from losscheck._readers.frameworks import facts_from_keys
 from losscheck._readers.messages import mark_of
@@ -23,6 +25,7 @@ Record = dict[str, Any]
 MAX_NESTING = 32
 """Real records nest two or three levels."""
 _COUNTERS = {("step",), ("global", "step"), ("epoch",)}
+_OUT_OF = re.compile(r"\d+ ?/ ?([1-9]\d{0,14})")
 _MESSAGE_KEYS = {"message", "msg", "log", "event", "info", "status", "error", "exception"}
 """Not "text" or "completion": what a model wrote must never pass for a fatal message."""
 
@@ -35,6 +38,7 @@ class Records:
         self.marks: list[Mark] = []
         self._columns = Columns(rows_are_lines)
         self._keys: dict[str, None] = {}
+        self._totals: dict[str, float] = {}
         self._count = 0
 
     def add(self, records: Sequence[Any], rows: Ints | None = None, prefix: str = "", depth: int = 0) -> None:
@@ -51,6 +55,8 @@ class Records:
                     continue
                 if key in _MESSAGE_KEYS:
                     self._add_marks(cells, at)
+                if isinstance(cells[-1], str) and (total := _OUT_OF.fullmatch(cells[-1])):
+                    self._totals[key] = float(total[1])
                 if not (prefix and words(key) in _COUNTERS and role_of(prefix) is None):
                     self._columns.add(prefix + key, at, cells)
                 else:  # a record's step, wherever it is filed
@@ -58,7 +64,12 @@ class Records:
 
     def logs(self, format_name: str) -> list[Log]:
         marks = tuple(sorted(self.marks, key=lambda mark: mark.order))
-        facts = facts_from_keys(self._keys)
+        steps = (total for key, total in self._totals.items() if step_doubt(key) is not None)
+        facts = replace(
+            facts_from_keys(self._keys),
+            planned_steps=next(steps, None),
+            planned_epochs=self._totals.get("epoch"),
+        )
         runs, notes = list(self._columns.runs()), tuple(self._columns.notes)
         return [
             Log(format_name, (self.file.name,), series, marks, notes, facts, label) for label, series in runs

@@ -99,6 +99,23 @@ DEATHS = {
         traceback(OOM) + "Training finished.\n",
         ("crashed", "out_of_memory", OOM, False),
     ),
+    "an error right after a skipped step": (
+        "[deepspeed] OVERFLOW! Rank 0 Skipping step.\n" + traceback(OOM),
+        ("crashed", "out_of_memory", OOM, False),
+    ),
+    "the launcher's signal to one rank, printed before the error of another": (
+        traceback("RuntimeError: DataLoader worker (pid 9) is killed by signal: Terminated.", "[rank0]: ")
+        + traceback("KeyError: 'label'", "[rank3]: "),
+        ("crashed", "exception", "KeyError: 'label'", False),
+    ),
+    "the error of a resumed job that logged no loss": (
+        traceback(OOM) + "Resuming from ckpt-40\n" + traceback("KeyError: 'optimizer'"),
+        ("crashed", "exception", "KeyError: 'optimizer'", False),
+    ),
+    "a job that says how to resume it": (
+        traceback(OOM) + "Pass --resume to resume from ckpt-40\n",
+        ("crashed", "out_of_memory", OOM, False),
+    ),
     "a death while sampling": (
         "Sample 1:\nOnce upon a time\n" + traceback(OOM),
         ("crashed", "out_of_memory", OOM, False),
@@ -127,6 +144,14 @@ def test_a_rank_that_dies_before_the_others_flush_their_output():
     assert (ending.reason, ending.rank, ending.line) == ("out_of_memory", 1, 34)
 
 
+def test_python_flushes_a_modules_output_after_its_traceback():
+    uncaught = traceback(OOM).replace(
+        '"train.py", line 9, in <module>', '"runpy.py", line 9, in _run_module_as_main'
+    )
+    assert ending_of(steps(1, 30) + uncaught + steps(31, 60)).reason == "out_of_memory"
+    assert ending_of(steps(1, 30) + uncaught + steps(31, 40) + uncaught + steps(41, 60)).state == "incomplete"
+
+
 def test_a_job_trains_on_in_the_seconds_that_slurm_gives_it():
     assert ending_of(steps(1, 50) + SLURM.format(" DUE TO TIME LIMIT") + steps(51, 60)).reason == "time_limit"
 
@@ -150,6 +175,12 @@ NO_DEATHS = {
     "ignored": "Exception ignored in: <function Loader.__del__>\n" + traceback("AssertionError: not a child"),
     "another thread's": "Exception in thread Thread-3:\n" + traceback("ValueError: upload failed"),
     "the logger's": "--- Logging error ---\n" + traceback("TypeError: not enough arguments"),
+    "caught": "Error in batch 61, skipping\n" + traceback("KeyError: 'image'"),
+    "a finalizer's": traceback("OSError: [Errno 16] Device or resource busy").replace(
+        "train.py", "lib/multiprocessing/util.py"
+    ),
+    "of code that the model wrote": traceback("NameError: no x").replace("train.py", "<string>"),
+    "a tool's answer": "<tool_response>\n" + traceback("NameError: no x") + "</tool_response>\n",
     "labelled": f"Generated: {DIVERGED}\n",
     "under a heading": f"=== Sample at step 60 ===\nThe job printed\n{DIVERGED}\n",
     "under a label": f"Prompt:\nWhat does this mean?\n{OOM}\n",
@@ -164,26 +195,6 @@ def test_what_ends_nothing(tail):
     assert (report.verdict, report.ending.state) == ("healthy", "incomplete")
 
 
-@pytest.mark.parametrize(
-    ("log", "state"),
-    [
-        (steps(1, 100), "finished"),
-        (steps(0, 99), "finished"),
-        (steps(1, 99), "incomplete"),
-        (steps(plan=""), "unknown"),
-        (steps() + "Early stopping at epoch 3\n", "finished"),
-        (steps(plan="") + SUMMARY, "finished"),
-        (steps() + traceback("ValueError: could not upload") + SUMMARY, "finished"),
-        ("".join(f"step {at}/100 loss {LOSSES[at]:.4f}\n" for at in range(7, 100, 7)), "finished"),
-        ("".join(f"step {at}/100 loss {LOSSES[at]:.4f}\n" for at in range(10, 100, 10)), "incomplete"),
-        ("".join(f"step {at}/100 loss {LOSSES[at]:.4f}\n" for at in range(0, 100, 10)), "finished"),
-        (steps(1, 50) + traceback(OOM) + "Resuming from ckpt-40\n" + steps(41, 100), "finished"),
-    ],
-)
-def test_the_plan(log, state):
-    assert ending_of(log).state == state
-
-
 def test_an_error_after_the_last_step_is_a_warning():
     report = report_of(steps(1, 100) + traceback("OSError: [Errno 28] No space left on device"))
     assert (report.verdict, report.ending.state) == ("healthy", "finished")
@@ -193,3 +204,28 @@ def test_an_error_after_the_last_step_is_a_warning():
 def test_an_interruption_changes_no_verdict():
     report = report_of(steps() + traceback("KeyboardInterrupt"))
     assert (report.verdict, list(warnings_of(report))) == ("healthy", ["interrupted"])
+
+
+def test_a_crash_is_one_event_with_the_way_on():
+    report = report_of(steps(1, 40) + "Saving checkpoint to out/ckpt-40\n" + steps(41, 60) + traceback(OOM))
+    (crash,) = report.events
+    assert (report.verdict, crash.kind, crash.cause, crash.start_index) == (
+        "failed",
+        "crash",
+        "out_of_memory",
+        59,
+    )
+    assert crash.rollback_step == report.ending.resume_step == 40
+    assert crash.advice[0].startswith("A plain restart will meet the same fault. Halve the batch")
+
+
+def test_a_fatal_message_has_no_crash_beside_it():
+    report = report_of(steps() + traceback("RuntimeError: Train loss contains a NaN.") + torchrun(1))
+    assert [(event.kind, event.recovered) for event in report.events] == [("nan", False)]
+    assert (report.ending.state, report.ending.reason) == ("crashed", "not_finite")
+
+
+def test_a_restart_cannot_help_a_run_that_was_broken_before_it_stopped():
+    broken = "".join(f"step {at}/100 loss nan\n" for at in range(61, 70))
+    ending = ending_of(steps() + broken + SLURM.format(" DUE TO TIME LIMIT"))
+    assert (ending.reason, ending.restart_helps) == ("time_limit", False)

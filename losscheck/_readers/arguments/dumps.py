@@ -14,6 +14,8 @@ _OPENING = re.compile(r"(?:Namespace|Arguments|Args|Config)\(|(?i:args|arguments
 _PIECE = re.compile(r"""'[^'\n]*'|"[^"\n]*"|[(\[{]|[)\]}]|,""")
 _ITEM = re.compile(rf"""\s*['"]?({_NAME})['"]?\s*[=:]\s*(.*)""", re.DOTALL)
 _LINE = re.compile(rf"([ \t]*)(?:--)?({_NAME})(?: \.{{2,}} | *= *|: +|:$)(.*)")
+_BANNER = re.compile(r"(Num Epochs|Total optimization steps) = ([\d,]+)")
+"""The Trainer's, which the examples of accelerate and diffusers print too."""
 
 
 def dumped_arguments(preamble: str) -> dict[str, object]:
@@ -24,6 +26,9 @@ def dumped_arguments(preamble: str) -> dict[str, object]:
         rest.append(preamble[done : opening.start()])
         items, done = _items(preamble, opening.end())
         found |= {item[1]: _unquoted(item[2]) for item in map(_ITEM.fullmatch, items) if item}
+    found |= {
+        name.replace(" ", "_").lower(): total.replace(",", "") for name, total in _BANNER.findall(preamble)
+    }
     return dict(_blocks("\n".join([*rest, preamble[done:]]))) | found
 
 

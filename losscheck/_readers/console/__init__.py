@@ -15,6 +15,8 @@ from losscheck._core.errors import NotALogError
 from losscheck._core.model import Facts, Floats, Ints, Log, Mark, Note
 from losscheck._core.options import ReadOptions
 from losscheck._core.words import count
+from losscheck._readers.arguments import with_arguments
+from losscheck._readers.arguments.dumps import dumped_arguments
 from losscheck._readers.cells import cut_note
 from losscheck._readers.columns import Column
 from losscheck._readers.console.bars import Frames
@@ -55,7 +57,7 @@ def _read_in_order(file: File, options: ReadOptions) -> tuple[Log, Floats]:
     main, series = selected
     preamble = _preamble(file, int(stamps.lines_of(main.series.order[:1])[0]))
     facts = replace(
-        facts_from_text(extractor.examples[main.key], preamble),
+        with_arguments(facts_from_text(extractor.examples[main.key], preamble), dumped_arguments(preamble)),
         planned_steps=_known(main.planned_steps),
         planned_epochs=_known(main.planned_epochs),
     )

@@ -36,7 +36,8 @@ def normalize(log: Log, name: str, options: ReadOptions) -> list[Run]:
         loss = replace(logged, step=steps)
         series = {name: follow(without_repeats(one), logged, loss) for name, one in series.items()}
         series[loss.name] = loss
-        facts = facts if step_kind == "step" else replace(facts, planned_steps=None)
+        has_bar = step_kind != "cumulated" and any(mark.kind == "progress" for mark in log.marks)
+        facts = facts if step_kind == "step" or has_bar else replace(facts, planned_steps=None)
         breaks = find_breaks(loss, epoch if step_kind == "step" and kind != "rl" else None, log.marks)
         orders = _first_orders([each.point for each in breaks], loss, series, log.marks)
         starts = [order for order, each in zip(orders, breaks, strict=True) if each.is_new_run]
@@ -53,6 +54,8 @@ def normalize(log: Log, name: str, options: ReadOptions) -> list[Run]:
         parts = {name: one for name, one in parts.items() if len(one)}
         if loss.name not in parts:
             continue
+        # The plan is that of the file's last training, and of those that end where it says.
+        has_plan = end == _FOREVER or parts[loss.name].step[-1] in (facts.planned_steps, facts.planned_epochs)
         runs.append(
             Run(
                 name=f"{name}#{number}" if starts else name,
@@ -65,7 +68,7 @@ def normalize(log: Log, name: str, options: ReadOptions) -> list[Run]:
                 resumes=tuple(order for order in resumes if start < order < end),
                 marks=tuple(mark for mark in log.marks if start <= mark.order < end),
                 notes=log.notes + notes,
-                facts=facts,
+                facts=facts if has_plan else replace(facts, planned_steps=None, planned_epochs=None),
                 checkpoints=log.checkpoints,
             )
         )

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from losscheck._core.model import StepKind
 from losscheck._core.words import capital, count, named_step, unit
 from losscheck._diagnose import unknown
-from losscheck._diagnose.amounts import amounts
+from losscheck._diagnose.amounts import Values
 from losscheck._diagnose.catalogue import Texts, bracketed, catalogue, flag_text, flags_of, remedy_text
 from losscheck._diagnose.causes import BY_NAME
-from losscheck._diagnose.context import EventContext
+from losscheck._diagnose.context import FIRST_POINTS, EventContext
 from losscheck._diagnose.rollback import SavePoint
 from losscheck._diagnose.signs import Signs
 
@@ -30,6 +30,8 @@ class Restart:
     """Given only where no checkpoint at all is known."""
     newer: Sequence[SavePoint]
     """Those on disk that an automatic resume would prefer."""
+    is_close: bool = False
+    """No logged loss shows that the checkpoint's last update left its weights finite."""
 
 
 def advise(
@@ -40,7 +42,7 @@ def advise(
     batches: tuple[float, float],
 ) -> Iterator[str]:
     """`suspects` are the likely causes where the log proves none, and `batches` the steps of the onset."""
-    event, values = context.event, amounts(context, signs, batches)
+    event, values = context.event, Values(context, signs, batches)
     flags = flags_of(context.shared.facts.framework)
     plan = _plan(context, suspects)
     action, fallback = (remedy_text(name, flags, values) for name in plan)
@@ -56,7 +58,7 @@ def advise(
         yield "The log ends here, too soon to tell. Let the run go on."
         yield f"If the loss stays up, {action}."
     elif event.recovered:
-        yield f"The run came back, so it can go on. Next time, {action}."
+        yield f"The run came back from this. Next time, {action}."
         yield f"If that fails, {fallback}."
     else:
         resumes = restart.checkpoint is not None or restart.last_sound_step is not None
@@ -104,6 +106,8 @@ def _restart(
         return
     resume = f"{afresh}, or {resume}" if catch and changes_rate else resume
     yield f"Then {resume}." + (f" To make the change hold on a resume, {catch}." if catch else "")
+    if restart.is_close and restart.checkpoint and restart.checkpoint.verification.state != "ok":
+        yield "That checkpoint was saved just before the NaN, so check it first with losscheck checkpoints."
     if restart.newer:
         newest = max(restart.newer, key=lambda one: one.step)
         name = posixpath.basename(newest.path or "")
@@ -120,20 +124,21 @@ def _plan(context: EventContext, suspects: Sequence[str]) -> Sequence[str]:
         "large_batch"
         if facts.optimizer == "lamb" or (facts.workers or 1) > 1 or facts.batch_size
         else "maybe_large_batch": facts.framework == "tensorflow"
-        and event.kind == "nan"
+        and context.rule.is_nan
         and not event.recovered,
-        "nan_from_start": event.kind == "nan"
+        "nan_from_start": context.rule.is_nan
         and event.start_index == 0
-        and context.shared.shows_start
+        and not context.shared.is_excerpt
         and event.cause == "unknown"
         and not context.is_unlogged,
-        "nan_batch": cause == "bad_batch" and event.kind in ("nan", "zero_loss"),
+        "nan_batch": cause == "bad_batch" and context.shape == "dead",
+        "gradient_died": cause == "no_gradient" == event.cause and event.start_index >= FIRST_POINTS,
         "maybe_fp16": cause == "fp16_overflow" != event.cause and facts.precision is None,
         "already_clipped": cause == "gradient_explosion"
         and bool(facts.clip_norm or "tighter_clip" in flags_of(facts.framework)),
         "already_bf16": cause == "masked_nan" and facts.precision in ("bf16", "fp32"),
         "reference_kl": cause == "policy_drift"
-        and event.kind == "kl_spike"
+        and context.shape == "kl"
         and context.series.variant != "update",
     }
     plan: Sequence[str] = next(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -32,10 +33,22 @@ LAMB_RATE, LAMB_BATCH, LAMB_STEPS = 0.00176, 4096, 125_000
 Amounts = Iterator[tuple[str, str | float | None]]
 
 
-def amounts(context: EventContext, signs: Signs, batches: tuple[float, float]) -> dict[str, str]:
-    """By the names that advice.toml uses. One that the log cannot give is left out."""
-    found = (*_rates(context, signs), *_limits(context), *_batches(context, batches))
-    return {name: value if isinstance(value, str) else f"{value:.12g}" for name, value in found if value}
+class Values(dict[str, str]):
+    """By the names that advice.toml uses, each worked out when a text first asks for it.
+
+    One that the log cannot give is a KeyError.
+    """
+
+    def __init__(self, context: EventContext, signs: Signs, batches: tuple[float, float]) -> None:
+        self._unread = chain(_batches(context, batches), _rates(context, signs), _limits(context))
+
+    def __missing__(self, wanted: str) -> str:
+        for name, value in self._unread:
+            if value:
+                self[name] = value if isinstance(value, str) else f"{value:.12g}"
+                if name == wanted:
+                    return self[name]
+        raise KeyError(wanted)
 
 
 def lamb_rate(batch: float) -> float:
@@ -50,11 +63,10 @@ def _rates(context: EventContext, signs: Signs) -> Amounts:
         return
     yield "peak_rate", _rounded(peak, 3)
     last = _last_progress(context)
-    sound = (
-        rate.value[shared.highest_rate[min(position(rate, context.run.loss, last or 0), len(rate) - 1)]]
-        if rate
-        else peak
-    )
+    sound = peak
+    if rate and shared.highest_rate[-1]:  # It rose, so the trouble may have come below the peak.
+        reached = shared.highest_rate[min(position(rate, context.run.loss, last or 0), len(rate) - 1)]
+        sound = rate.value[reached]
     advised = (STALLED_RATE_SHARE if last is None else SAFE_RATE_SHARE) * (sound or peak)
     is_adam = (
         shared.facts.optimizer or flags_of(shared.facts.framework).get("default_optimizer", "")
@@ -82,8 +94,9 @@ def _last_progress(context: EventContext) -> int | None:
         or context.series is not context.run.loss
         or context.shared.facts.point_is_pass
         or context.run.kind == "rl"
+        or context.shared.is_excerpt
     ):
-        return start  # The run could bear the rates before it, or its loss does not measure progress.
+        return start  # The run could bear the rates before it, or its log does not show its progress.
     values = context.run.loss.value[:start]
     kept = np.flatnonzero(np.isfinite(values))
     if len(kept) < 2:
@@ -91,7 +104,7 @@ def _last_progress(context: EventContext) -> int | None:
     level = centred(values[kept], SMOOTHED_POINTS) if len(kept) > SMOOTHED_POINTS else values[kept]
     best = float(level.min())
     if values[kept[0]] <= (near := best + REAL_PROGRESS * abs(best)):
-        # A log that begins in mid-run, or a fine-tuning, has no early fall to go by.
+        # A fine-tuning has no early fall to go by.
         return start if len(kept) > LOOK_BACK else None
     return int(kept[np.argmax((level <= near) & (values[kept] <= near))])
 
@@ -102,7 +115,7 @@ def _limits(context: EventContext) -> Amounts:
         usual = middle(found[0].value[max(0, found[1] - 2 * LOOK_BACK) : found[1]])
         yield "clip", _round_down(CLIP_MARGIN * usual)
         yield "tight_clip", _round_down(min(usual, (context.shared.facts.clip_norm or 1) / 2))
-    if event.kind == "kl_spike" and event.baseline:
+    if context.shape == "kl" and event.baseline:
         yield "kl_metric", event.metric
         yield "usual_kl", _rounded(event.baseline, 2)
         yield "target_kl", _round_down(KL_MARGIN * event.baseline)

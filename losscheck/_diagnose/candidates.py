@@ -10,11 +10,10 @@ import numpy as np
 from losscheck._core.rolling import middle
 from losscheck._core.words import count, number
 from losscheck._diagnose.catalogue import cannot_have
-from losscheck._diagnose.context import LOOK_BACK, EventContext, is_brief_spike
+from losscheck._diagnose.context import FIRST_POINTS, LOOK_BACK, EventContext, is_brief_spike
 from losscheck._diagnose.signs import Signs
+from losscheck._rules.rule import Shape
 
-FIRST_POINTS = 5
-"""Trouble this early leaves no calm stretch to compare with."""
 GRADUAL_POINTS = 3
 SUDDEN_SHARE = 0.5
 """A rise is sudden where its first point holds this share of it."""
@@ -22,6 +21,7 @@ RISING = 1.2
 """A last loss this many times the usual one was already on its way up."""
 RECENT_POINTS = 20 * LOOK_BACK
 """Spikes this near before a failure belong to the same instability."""
+_BEGINS_LATE = "The log begins in mid-run, too late to show how the trouble began."
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,17 @@ class Ranking:
 
 def rank(context: EventContext, signs: Signs, hides_nan: bool) -> Ranking:
     """With `hides_nan`, the causes of the NaN that the event is known to hide."""
-    event, facts = context.event, context.shared.facts
+    facts = context.shared.facts
     if facts.point_is_pass:  # No batch stands out, and the data cannot change.
-        if event.kind == "zero_loss":
+        if context.rule.hides_nan:
             return Ranking(("masked_nan", "lr_too_high"))
-        may_be_resumed = context.is_rise and not context.shared.mark("load", "optimizer")
+        may_be_resumed = context.shape == "rise" and not context.shared.mark("load", "optimizer")
         return Ranking(("optimizer_state_lost",) * may_be_resumed + ("lr_too_high", "gradient_explosion"))
-    by_shape = (_not_finite if hides_nan else _RANKERS.get(event.kind, _rise))(context, signs)
+    by_shape = _ranker(context, hides_nan)(context, signs)
     # A sparse log can miss the explosion before a sudden NaN, but not that of a rise which it shows.
-    is_norm_seen = context.around("grad_norm") is not None and (context.is_rise or context.shared.stride == 1)
+    is_norm_seen = context.around("grad_norm") is not None and (
+        context.shape == "rise" or context.shared.stride == 1
+    )
     ruled_out = {
         "lr_jump": context.around("learning_rate") is not None,
         "gradient_explosion": is_norm_seen and not signs.norm_growth,
@@ -49,6 +51,12 @@ def rank(context: EventContext, signs: Signs, hides_nan: bool) -> Ranking:
     } | dict.fromkeys(cannot_have(facts.framework), True)
     names = tuple(name for name in by_shape.names if not ruled_out.get(name))
     return Ranking(names or ("lr_too_high",), by_shape.reasons)
+
+
+def _ranker(context: EventContext, hides_nan: bool) -> Callable[[EventContext, Signs], Ranking]:
+    if context.rule.hides_nan and not hides_nan:
+        return _zero
+    return _resume if context.is_at_resume else _BY_SHAPE.get(context.shape, _rise)
 
 
 def _ranked(reason: str, *names: str) -> Ranking:
@@ -62,7 +70,9 @@ def _rise(context: EventContext, signs: Signs) -> Ranking:
     if is_brief_spike(event):
         reason = f"The loss was back after {points}, so the weights took no harm. That suggests the data."
         return _ranked(reason, "bad_batch", "lr_too_high", "gradient_explosion", "lr_jump")
-    if event.baseline is None or event.start_index < FIRST_POINTS:
+    if context.shared.is_excerpt and event.start_index < FIRST_POINTS:
+        return _ranked(_BEGINS_LATE, *by_updates)
+    if event.baseline is None or context.is_from_the_start:
         return _ranked(
             "The loss went wrong from the first points of the log, as when every update is too large.",
             *by_updates,
@@ -72,8 +82,8 @@ def _rise(context: EventContext, signs: Signs) -> Ranking:
     if signs.loss_creep or (climb >= GRADUAL_POINTS and not is_sudden):
         climb += signs.loss_creep.lead if signs.loss_creep else 0
         reason = (
-            f"The loss built up over {count(climb, 'point')}. Updates that overshoot do that, and one "
-            "bad batch does not."
+            f"The loss built up over {count(climb, 'point')}, which is more like updates that overshoot "
+            "than like bad data."
         )
         return _ranked(reason, *by_updates)
     if spikes := _earlier_spikes(context):
@@ -91,8 +101,8 @@ def _not_finite(context: EventContext, signs: Signs) -> Ranking:
     before = context.series.value[max(0, first - LOOK_BACK) : first]
     before = before[np.isfinite(before)]
     by_updates = ("lr_too_high", "gradient_explosion", "fp16_overflow", "bad_batch")
-    if not len(before) and not context.shared.shows_start:
-        return _ranked("The log holds no loss from before, so the trouble may be much older.", *by_updates)
+    if context.shared.is_excerpt and not len(before):
+        return _ranked(_BEGINS_LATE, *by_updates)
     if not len(before):
         reason = "No loss was ever finite. That suggests the inputs, the labels or the precision."
         return _ranked(reason, "bad_batch", "fp16_overflow", "lr_too_high")
@@ -102,7 +112,7 @@ def _not_finite(context: EventContext, signs: Signs) -> Ranking:
             "as when updates overshoot."
         )
         return _ranked(reason, *by_updates)
-    if first < FIRST_POINTS and context.shared.shows_start:
+    if first < FIRST_POINTS and not context.shared.is_excerpt:
         return _ranked(
             f"Only {count(first, 'finite point')} came before, as when every update is too large.",
             *by_updates,
@@ -127,6 +137,8 @@ def _earlier_spikes(context: EventContext) -> str | None:
 
 
 def _zero(context: EventContext, signs: Signs) -> Ranking:
+    if context.shared.is_excerpt and not context.event.start_index:
+        return _ranked(_BEGINS_LATE, "masked_nan", "no_labels")
     if context.event.start_index:
         reason = "The loss was normal before, so the labels were in place. A hidden NaN is likelier."
         return _ranked(reason, "masked_nan", "no_labels")
@@ -172,7 +184,9 @@ def _overflow(context: EventContext, signs: Signs) -> Ranking:
 
 def _frozen(context: EventContext, signs: Signs) -> Ranking:
     event = context.event
-    if event.start_index < FIRST_POINTS:
+    if context.shared.is_excerpt and event.start_index < FIRST_POINTS:
+        return _ranked(_BEGINS_LATE, "lr_too_high", "no_gradient", "repeated_data")
+    if context.is_from_the_start:
         reason = (
             "The loss never moved, and does not depend on the batch. That suggests that nothing is "
             "being trained."
@@ -206,13 +220,11 @@ def _collapse(context: EventContext, signs: Signs) -> Ranking:
     )
 
 
-_RANKERS: dict[str, Callable[[EventContext, Signs], Ranking]] = {
-    "nan": _not_finite,
-    "zero_loss": _zero,
-    "resume_jump": _resume,
-    "kl_spike": _kl,
-    "scale_collapse": _overflow,
-    "frozen": _frozen,
-    "collapse": _collapse,
+_BY_SHAPE: dict[Shape, Callable[[EventContext, Signs], Ranking]] = {
+    "dead": _not_finite,
+    "kl": _kl,
+    "overflow": _overflow,
+    "stuck": _frozen,
+    "fall": _collapse,
 }
-"""By kind of event. Any other kind is ranked as a rise."""
+"""Any other shape is ranked as a rise."""

@@ -31,11 +31,14 @@ def cannot_have(framework: str | None) -> Sequence[str]:
 def remedy_text(name: str, flags: Texts, values: Texts) -> str:
     """With the framework's flag in brackets."""
     remedy = catalogue()["remedies"].get(name, {"bare": name})
+    flag = bracketed(flag_text(name, flags, values))
     try:
         text: str = remedy["text"].format_map(values)
     except KeyError:
         text = remedy["bare"]
-    return text + bracketed(flag_text(name, flags, values))
+        if "otherwise" in remedy:
+            return f"{text}{flag}; if it is not, {remedy_text(remedy['otherwise'], flags, values)}"
+    return text + flag
 
 
 def flag_text(name: str, flags: Texts, values: Texts) -> str | None:

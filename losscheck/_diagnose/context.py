@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from losscheck._checkpoints.names import is_lightning
-from losscheck._core.model import Facts, Floats, Ints, Mark, Role, Run, Series, shows_start
+from losscheck._core.model import Facts, Ints, Mark, Role, Run, Series, shows_start
 from losscheck._core.rates import rate_jumps
 from losscheck._core.results import Event
 from losscheck._core.rolling import median_stride
@@ -17,9 +18,13 @@ from losscheck._core.settings import Settings
 from losscheck._core.words import named_step, number
 from losscheck._diagnose.rollback import SavePoint, save_points
 from losscheck._readers.conventions import with_conventions
+from losscheck._rules import rule_of
+from losscheck._rules.rule import Rule, Shape
 
 LOOK_BACK = 50
 """Points before an event in which its warning signs are sought, and before that its usual values."""
+FIRST_POINTS = 5
+"""Trouble this early leaves no calm stretch to compare with."""
 MAX_RATE = 10
 """Adadelta's rate is 1, and a badly set one a few times that. A larger number is more likely not a rate."""
 
@@ -39,16 +44,20 @@ class RunContext:
         given = {name: value for name in names if (value := getattr(self.settings, name)) is not None}
         if not self.run.facts.framework and any(is_lightning(one.path) for one in self.run.checkpoints):
             given.setdefault("framework", "lightning")  # Its CSV names nothing of its own.
+        scale = self.run.get("loss_scale")
+        if not self.run.facts.precision and scale and (scale.value > 1).any():  # Only fp16 needs scaling.
+            given["precision"] = "fp16"
         return with_conventions(replace(self.run.facts, **given))
 
     @cached_property
     def stride(self) -> float:
         return median_stride(self.run.loss.step)
 
-    @property
-    def shows_start(self) -> bool:
+    @cached_property
+    def is_excerpt(self) -> bool:
+        """Whether the log begins in mid-run, so that its first points are not the run's."""
         steps = self.run.loss.step
-        return shows_start(float(steps[0]), float(steps[-1]), len(steps))
+        return not shows_start(float(steps[0]), float(steps[-1]), len(steps))
 
     @cached_property
     def rate(self) -> Series | None:
@@ -60,7 +69,11 @@ class RunContext:
 
     @cached_property
     def peak_rate(self) -> float | None:
-        return replace(self.run, facts=self.facts).peak_rate if self.rate else self.facts.learning_rate
+        """An excerpt whose rate only falls has missed the peak."""
+        rate = self.rate
+        if not rate or (self.is_excerpt and rate.value[0] >= np.nanmax(rate.value) > rate.value[-1]):
+            return self.facts.learning_rate
+        return replace(self.run, facts=self.facts).peak_rate
 
     @cached_property
     def rate_jumps(self) -> Ints:
@@ -79,12 +92,13 @@ class RunContext:
         return np.append(0, np.searchsorted(self.run.loss.order, self.run.resumes))
 
     @cached_property
-    def short_spikes(self) -> tuple[Floats, Floats]:
+    def short_spikes(self) -> tuple[list[float], list[float]]:
         """The steps and epochs at which brief spikes began, in order of step."""
         starts = np.array([e.start_index for e in self.events if is_brief_spike(e)], dtype=np.int64)
         loss, epochs = self.run.loss.take(starts), self.run.get("epoch")
         by_step = np.argsort(loss.step)
-        return loss.step[by_step], (loss.beside(epochs)[0] if epochs else loss.step * np.nan)[by_step]
+        within = loss.beside(epochs)[0] if epochs else loss.step * np.nan
+        return loss.step[by_step].tolist(), within[by_step].tolist()
 
     @cached_property
     def spike_starts(self) -> Ints:
@@ -124,6 +138,7 @@ class EventContext:
     event: Event
     since: int = -1
     """The order at which the event before this one ended. Signs before it belong to that."""
+    _around: dict[Role, tuple[Series, int, int] | None] = field(default_factory=dict, repr=False)
 
     @property
     def run(self) -> Run:
@@ -134,18 +149,26 @@ class EventContext:
         return self.run.series[self.event.metric]
 
     @property
-    def is_rise(self) -> bool:
-        return self.event.kind in ("spike", "divergence", "resume_jump")
+    def rule(self) -> Rule[Any]:
+        return rule_of(self.event)
 
     @property
-    def is_frozen(self) -> bool:
-        return str(self.event.kind) == "frozen"
+    def shape(self) -> Shape:
+        return self.rule.shape
+
+    @property
+    def is_at_resume(self) -> bool:
+        return self.event.kind == "resume_jump"
+
+    @property
+    def is_from_the_start(self) -> bool:
+        return self.event.start_index < FIRST_POINTS and not self.shared.is_excerpt
 
     @property
     def is_unlogged(self) -> bool:
         """Known from a message or a missing field: the event came after its point, which is still sound."""
         event = self.event
-        is_sound = event.kind == "nan" and np.isfinite(event.peak)
+        is_sound = self.rule.is_nan and np.isfinite(event.peak)
         return bool(
             is_sound or (event.message and event.start_index == event.end_index == len(self.series) - 1)
         )
@@ -155,6 +178,11 @@ class EventContext:
 
     def around(self, role: Role) -> tuple[Series, int, int] | None:
         """Another metric, with the indices at which the event starts and ends in it, if logged nearby."""
+        if role not in self._around:
+            self._around[role] = self._locate(role)
+        return self._around[role]
+
+    def _locate(self, role: Role) -> tuple[Series, int, int] | None:
         event, side = self.event, self.shared.rate if role == "learning_rate" else self.run.get(role)
         if side is None or side.order[-1] < self.series.order[max(0, event.start_index - LOOK_BACK)]:
             return None

@@ -17,10 +17,11 @@ from losscheck._diagnose.candidates import Ranking, rank
 from losscheck._diagnose.causes import CAUSES
 from losscheck._diagnose.causes.cause import Cause, Evidence
 from losscheck._diagnose.causes.numerics import MASKED_NAN
-from losscheck._diagnose.context import EventContext, RunContext, is_brief_spike, position
+from losscheck._diagnose.context import FIRST_POINTS, EventContext, RunContext, is_brief_spike, position
 from losscheck._diagnose.one_rank import lone_rank
 from losscheck._diagnose.rollback import SavePoint
 from losscheck._diagnose.signs import Sign, Signs
+from losscheck._rules import rule_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +43,14 @@ class Examination:
 
     @property
     def is_harmless(self) -> bool:
-        return str(self.context.event.kind) == "crash" or bool(self.cause and self.cause.is_harmless)
+        return self.context.shape == "end" or bool(self.cause and self.cause.is_harmless)
 
     @property
     def first_bad(self) -> int:
         """The first point of the loss that is not sound."""
         context, loss = self.context, self.context.run.loss
         first = position(loss, context.series, context.event.start_index) + context.is_unlogged
-        if context.event.kind == "resume_jump":
+        if context.is_at_resume:
             first = int(context.shared.segment_starts[context.event.segment])
         if self.warning:
             first = min(first, position(loss, self.warning.series, self.warning.index))
@@ -64,7 +65,7 @@ class Diagnoses:
     _examined: dict[int, Examination] = field(default_factory=dict)
 
     def explain(self, at: int) -> Event:
-        if str(self.shared.events[at].kind) == "crash":
+        if rule_of(self.shared.events[at]).shape == "end":
             return self.shared.events[at]
         first = self._first_unrecovered.get(self.shared.events[at].segment, at)
         # Trouble in a run that never recovered from the last is no new incident.
@@ -83,6 +84,7 @@ class Diagnoses:
             else saved[self._saved_from(found.first_bad) : self._saved_from(self._last_bad(event) + 1)]
         )
         suspects_data = cause.blames_data if cause else "bad_batch" in ranking.names and is_brief_spike(event)
+        batches = _batches(context, signs)
         event = replace(
             event,
             cause=cause.name if cause else "unknown",
@@ -96,27 +98,27 @@ class Diagnoses:
             rollback_step=rollback.step if rollback else None,
             rollback_path=rollback.path if rollback and rollback.on_disk else None,
             spoilt_steps=tuple(one.step for one in spoilt),
-            skip_steps=_batches(context, signs) if suspects_data else None,
-        )
-        last_sound = (
-            float(context.run.loss.step[found.first_bad - 1]) if found.first_bad > 1 and not saved else None
-        )
-        restart = Restart(
-            rollback,
-            last_sound,
-            [one for one in saved if one.on_disk and (not rollback or one.step > rollback.step)]
-            if not event.recovered
-            else [],
+            skip_steps=batches if suspects_data else None,
         )
         advice = advise(
-            replace(context, event=event), signs, ranking.names, restart, _batches(context, signs)
+            replace(context, event=event), signs, ranking.names, self._restart(found, rollback), batches
         )
         return replace(event, advice=tuple(advice))
 
+    def _restart(self, found: Examination, rollback: SavePoint | None) -> Restart:
+        if found.context.event.recovered:
+            return Restart(rollback, None, ())
+        saved, first_bad = self.shared.save_points, found.first_bad
+        run = self.shared.run
+        reached = float(run.loss.step[max(0, first_bad - 1)])
+        has_gained = first_bad > 1 and (reached > FIRST_POINTS or run.step_kind == "epoch")
+        newer = [one for one in saved if one.on_disk and (not rollback or one.step > rollback.step)]
+        is_close = found.context.shape == "dead" and rollback is not None and rollback.point == first_bad - 1
+        return Restart(rollback, reached if has_gained and not saved else None, newer, is_close)
+
     def _as_consequence(self, at: int, earlier: Event) -> Event:
         found = self._examine(at)
-        name = earlier.kind.replace("_", " ").replace("kl", "KL").replace("nan", "NaN")
-        since = f"{name} at {named_step(self.shared.run.step_kind, earlier.start_step)}"
+        since = f"{rule_of(earlier).label} at {named_step(self.shared.run.step_kind, earlier.start_step)}"
         evidence = MASKED_NAN.shown_by(found.context, found.signs)
         return replace(
             found.context.event,
@@ -191,7 +193,7 @@ def _batches(context: EventContext, signs: Signs) -> tuple[float, float]:
         return event.start_step + 1, event.start_step + max(stride, 1)
     if not event.recovered:
         return max(first, 0), event.start_step
-    if event.kind == "nan" or event.baseline is None:
+    if context.rule.is_nan or event.baseline is None or event.start_index == event.end_index:
         return first, event.end_step
     during = context.series.value[event.start_index : event.end_index + 1]
     high = np.flatnonzero(during >= (event.baseline + event.peak) / 2)

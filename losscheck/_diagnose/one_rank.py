@@ -24,7 +24,7 @@ def lone_rank(context: EventContext) -> list[str]:
     (value,), level = point.value, event.baseline
     is_alone = np.isfinite(others) and (
         not np.isfinite(value)
-        or (context.is_rise and level is not None and others - level < SHARED_RISE * (value - level))
+        or (context.shape == "rise" and level is not None and others - level < SHARED_RISE * (value - level))
     )
     if not is_alone or not rank >= 0:
         return []

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from losscheck._core.model import Series
+from losscheck._core.model import Role, Series
 from losscheck._core.rolling import centred, middle, quantile
 from losscheck._core.words import number
 from losscheck._diagnose.context import LOOK_BACK, EventContext, is_brief_spike
@@ -46,7 +46,7 @@ def rate_jump(context: EventContext) -> Sign | None:
         RATE_LAG_POINTS, int(RATE_LAG_STEPS / context.shared.stride) * (context.run.step_kind != "epoch")
     )
     jumps = context.shared.rate_jumps
-    near = jumps[np.searchsorted(jumps, start - lag) : np.searchsorted(jumps, start + 2)]
+    near = jumps[jumps.searchsorted(start - lag) : jumps.searchsorted(start + 2)]
     if not len(near):
         return None
     index = int(near[0])
@@ -60,6 +60,9 @@ def norm_growth(context: EventContext) -> Sign | None:
     norm, start, end = found
     start = min(start + context.is_unlogged, len(norm))
     history = norm.value[max(0, start - 2 * LOOK_BACK) : start]
+    nearby = norm.value[max(0, start - 2 * LOOK_BACK) : min(end, start + LOOK_BACK)]
+    if len(history) and nearby.max() <= NORM_RAISED * nearby.min():  # the usual case, and quick to see
+        return None
     history = history[np.isfinite(history)]
     if not len(history):
         return None
@@ -67,7 +70,7 @@ def norm_growth(context: EventContext) -> Sign | None:
     calm = min((history[-LOOK_BACK // 2 :], history[: len(history) // 2 + 1]), key=middle)
     usual = middle(calm)
     edge, first, dip = max(NORM_RAISED * usual, quantile(calm, 0.75) * 1.5), start, 0
-    earliest = max(start - 2 * LOOK_BACK, int(np.searchsorted(norm.order, context.since, side="right")))
+    earliest = max(start - 2 * LOOK_BACK, int(norm.order.searchsorted(context.since, side="right")))
     for index in range(start - 1, earliest - 1, -1):
         first, dip = (index, 0) if norm.value[index] > edge else (first, dip + 1)
         if dip > NORM_DIP:
@@ -82,26 +85,31 @@ def norm_growth(context: EventContext) -> Sign | None:
         return None
     if first < start:
         sentence = (
-            f"{norm.name} left its usual {number(usual)} at {context.at(norm, first)}, before the loss moved"
+            f"{norm.name} left its usual {number(usual)} at {context.at(norm, first)}, before the "
+            f"{context.rule.label}, and reached {number(norm.value[top])}."
         )
-        sentence += f", and reached {number(norm.value[top])}."
     else:
         sentence = f"{norm.name} rose with the loss, {context.change(norm, usual, top)}."
     return Sign(norm, first, sentence, float(norm.value[top] / usual), start - first)
 
 
-def norm_nan(context: EventContext) -> Sign | None:
-    """A NaN norm that leads straight into the event. One on its own is a skipped step."""
-    if context.event.kind not in ("nan", "zero_loss") or not (found := context.around("grad_norm")):
+def leading_nan(context: EventContext, role: Role) -> Sign | None:
+    """NaN in another metric that leads straight into the event. A NaN norm on its own is a skipped step."""
+    if context.shape not in ("dead", "stuck") or not (found := context.around(role)):
         return None
-    norm, start, _ = found
-    sound = np.flatnonzero(np.isfinite(norm.value[max(0, start - 20 * LOOK_BACK) : start]))
-    first = max(0, start - 20 * LOOK_BACK) + (int(sound[-1]) + 1 if len(sound) else 0)
-    if first >= start:
+    side, start, _ = found
+    if context.is_unlogged:  # All that was logged with the last point came before the event.
+        start += start < len(side) and side.step[start] <= context.event.start_step
+    opening = max(0, start - 20 * LOOK_BACK)
+    sound = np.flatnonzero(np.isfinite(side.value[opening:start]))
+    first = opening + (int(sound[-1]) + 1 if len(sound) else 0)
+    # A validation loss that was never finite, or that is finite again, has a fault of its own.
+    is_apart = role == "val_loss" and (not len(sound) or np.isfinite(side.value[start : start + 1]).any())
+    if first >= start or is_apart:
         return None
-    since = context.at(norm, first)
-    sentence = f"{norm.name} is {number(norm.value[first])} from {since}, while the loss still looks normal."
-    return Sign(norm, first, sentence, lead=start - first)
+    since = context.at(side, first)
+    sentence = f"{side.name} is {number(side.value[first])} from {since}, while the loss still looks normal."
+    return Sign(side, first, sentence, lead=int(start - first))
 
 
 def scale_slide(context: EventContext) -> Sign | None:
@@ -130,9 +138,7 @@ def scale_slide(context: EventContext) -> Sign | None:
 def loss_creep(context: EventContext) -> Sign | None:
     """The loss had already turned upward, too gently to be an event."""
     loss, start = context.series, context.event.start_index
-    is_lasting = context.event.kind == "divergence" or (
-        context.event.kind == "spike" and not is_brief_spike(context.event)
-    )
+    is_lasting = context.shape == "rise" and not context.is_at_resume and not is_brief_spike(context.event)
     if not is_lasting or start < 2 * CREEP_POINTS:
         return None
     opening = max(0, start - 2 * LOOK_BACK)
@@ -154,6 +160,7 @@ class Signs:
     rate_jump: Sign | None
     norm_growth: Sign | None
     norm_nan: Sign | None
+    held_out_nan: Sign | None
     scale_slide: Sign | None
     loss_creep: Sign | None
 
@@ -162,7 +169,8 @@ class Signs:
         return cls(
             rate_jump(context),
             norm_growth(context),
-            norm_nan(context),
+            leading_nan(context, "grad_norm"),
+            leading_nan(context, "val_loss"),
             scale_slide(context),
             loss_creep(context),
         )

@@ -9,7 +9,7 @@ from losscheck._core.words import listing, number, step
 from losscheck._diagnose.amounts import lamb_rate
 from losscheck._diagnose.catalogue import Texts
 from losscheck._diagnose.causes import BY_NAME
-from losscheck._diagnose.context import EventContext
+from losscheck._diagnose.context import LOOK_BACK, EventContext
 from losscheck._diagnose.signs import Signs
 
 _TELLS_APART: dict[str, tuple[Role | None, str]] = {
@@ -38,9 +38,11 @@ def observations(context: EventContext, signs: Signs) -> list[str]:
         )
     if (found := context.around("learning_rate")) and 0 < found[1] < len(found[0]):
         rate, start, _ = found
-        said.append(
-            f"{rate.name} was {number(rate.value[start])} at {context.at(rate, start)}, with no jump."
-        )
+        distance = abs(rate.step[start] - context.event.start_step)
+        if rate.value[start] > 0 and distance <= LOOK_BACK * context.shared.stride:
+            said.append(
+                f"{rate.name} was {number(rate.value[start])} at {context.at(rate, start)}, with no jump."
+            )
     return said
 
 
@@ -49,11 +51,11 @@ def to_tell_apart(context: EventContext, values: Texts) -> Iterator[str]:
     remaining = context.event.candidates
     if len(remaining) < 2:
         return
-    if test := BY_NAME[remaining[0]].test:
-        yield f"To tell the candidates apart, {test.format_map(values)}."
-    if context.shared.facts.logs_only_loss:
-        return
+    test = BY_NAME[remaining[0]].test
     wanted = [_TELLS_APART[name] for name in remaining if name in _TELLS_APART]
-    missing = dict.fromkeys(what for role, what in wanted if role not in context.run.roles)
-    if missing:
-        yield f"Next time, log {listing(list(missing))}."
+    missing = list(dict.fromkeys(what for role, what in wanted if role not in context.run.roles))
+    said = [f"To tell the candidates apart, {test.format_map(values)}."] if test else []
+    if missing and not context.shared.facts.logs_only_loss:
+        said.append(f"Next time, log {listing(missing)}.")
+    if said:
+        yield " ".join(said)

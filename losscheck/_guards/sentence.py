@@ -12,16 +12,18 @@ from losscheck._guards.kill_loss_spike import KillLossSpike
 from losscheck._guards.kl_early_stop import KlEarlyStop
 from losscheck._guards.nan import NanHook
 from losscheck._guards.negative_kl import NegativeKl
+from losscheck._rules import rule_of
 
 _FIRED = "have fired at"
 
 
 def guard_line(run: Run, events: Sequence[Event]) -> str | None:
-    if not events:
+    # No guard watches for a crash, or for a loss that is too still or too low.
+    if not (events := [event for event in events if rule_of(event).shape not in ("end", "stuck", "fall")]):
         return None
     lasting = [event for event in events if not event.recovered]
     worst = lasting or [max(events, key=lambda event: event.severity)]
-    if worst[0].kind == "zero_loss":
+    if rule_of(worst[0]).hides_nan:
         return "A stop on NaN must test the loss before it is logged: the logged 0.0 would not have fired it."
     lines = []
     # A rise that runs into NaN has two fitting guards. The first that fires is the one worth naming.
@@ -49,9 +51,9 @@ def when(firing: Firing, step_kind: str) -> str:
 
 
 def _guard_for(event: Event) -> Guard:
-    if event.kind == "kl_spike":
+    if (shape := rule_of(event).shape) == "kl":
         return NegativeKl() if event.peak < 0 else KlEarlyStop()
-    return NanHook() if event.kind in ("nan", "zero_loss", "scale_collapse") else KillLossSpike()
+    return NanHook() if shape in ("dead", "overflow") else KillLossSpike()
 
 
 def _subject(guard: Guard) -> str:

@@ -1,11 +1,13 @@
 """A cause is named where the log shows it, and its look-alike stays unknown."""
 
-from dataclasses import replace
+import pickle
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
 
 import losscheck
+from losscheck import _diagnose
 from losscheck._core.model import Facts, Mark
 from tests.helpers import bumped, decay, judge, make_run
 
@@ -83,3 +85,36 @@ def test_a_nan_after_a_divergence_shares_its_cause():
     assert [event.cause for event in judge(loss, roles={"learning_rate": WARM_UP}).events] == [
         "lr_too_high"
     ] * 2
+
+
+def fallen(level):
+    return np.r_[decay(300), np.geomspace(2, level, 6), np.full(294, level) * NORM[:294]]
+
+
+@pytest.mark.parametrize(
+    ("loss", "roles", "kind", "likeliest"),
+    [
+        (bumped(decay(), 300, [3]), {}, "spike", "bad_batch"),
+        (bumped(decay(), 300, [5] * 300), {}, "divergence", "gradient_explosion"),
+        (DIVERGED, {}, "divergence", "lr_too_high"),
+        (bumped(decay(), 300, [np.nan] * 300), {}, "nan", "fp16_overflow"),
+        (np.full(600, np.nan), {}, "nan", "bad_batch"),
+        (np.full(600, 2.3026), {}, "frozen", "no_gradient"),
+        (fallen(0.01), {"val_loss": np.r_[decay(300), [4] * 300]}, "collapse", "repeated_data"),
+    ],
+)
+def test_the_shape_ranks_the_candidates_and_one_test_tells_them_apart(loss, roles, kind, likeliest):
+    event = judge(loss, roles=roles).events[0]
+    assert (event.kind, event.cause, event.candidates[0]) == (kind, "unknown", likeliest)
+    assert " ".join(event.advice).count("To tell the candidates apart") == 1
+
+
+def test_thousands_of_events_are_diagnosed_when_asked_about_and_alike(monkeypatch):
+    loss = decay(30_000)
+    loss[2050::100] *= 4
+    lazy = judge(loss).events
+    assert sum("cause" in vars(event) for event in lazy) == _diagnose.DIAGNOSED_AT_ONCE < len(lazy)
+    monkeypatch.setattr(_diagnose, "DIAGNOSED_AT_ONCE", len(lazy))
+    eager = judge(loss).events
+    assert pickle.loads(pickle.dumps(lazy)) == eager == lazy
+    assert list(map(asdict, lazy)) == list(map(asdict, eager))

@@ -119,3 +119,96 @@ def test_the_catalogue_is_whole():
                 "default_optimizer",
             }
             assert list(string.Formatter().parse(flag))
+
+
+SAVED = tuple(Checkpoint(step, f"out/checkpoint-{step}") for step in (200, 400, 600))
+NAN_AT_THE_END = bumped(np.ones(600), 599, [np.nan])
+CALM_NAN = bumped(decay(), 400, [np.nan] * 200)
+
+
+def advice(loss, **fields):
+    return " ".join(judge(loss, **fields).events[0].advice)
+
+
+def test_nan_weights_spoil_the_checkpoint_of_the_last_finite_loss():
+    roles = {"grad_norm": NAN_AT_THE_END, "val_loss": NAN_AT_THE_END}
+    (event,) = judge(decay(), roles=roles, checkpoints=SAVED).events
+    assert (event.cause, event.rollback_step, event.spoilt_steps) == ("masked_nan", 400, (600,))
+    assert "the weights are NaN" in event.evidence[-1]
+
+
+@pytest.mark.parametrize(("first_nan", "rollback"), [(399, 200), (400, 400), (0, 400)])
+def test_a_checkpoint_whose_validation_turned_nan_is_spoilt(first_nan, rollback):
+    held_out = bumped(decay(), first_nan, [np.nan] * (600 - first_nan))
+    (event,) = judge(CALM_NAN, roles={"val_loss": held_out}, checkpoints=SAVED).events
+    assert event.rollback_step == rollback
+
+
+def test_a_checkpoint_that_no_later_loss_vouches_for_is_to_be_checked():
+    assert "check it first" in advice(CALM_NAN, checkpoints=SAVED)
+    assert "check it first" not in advice(CALM_NAN, checkpoints=SAVED[:1])
+
+
+@pytest.mark.parametrize(
+    ("facts", "roles", "first"),
+    [
+        (Facts(), {}, "Switch to bf16 if the run is in fp16; if it is not, check the batch of step 401"),
+        (Facts(precision="fp16"), {}, "Switch from fp16 to bf16."),
+        (Facts(), {"loss_scale": np.full(600, 4096)}, "Switch from fp16 to bf16."),
+        (Facts(precision="fp32"), {}, "Check the batch of step 401"),
+        (Facts("torchtitan"), {}, "Check the batch of step 401"),
+        (Facts("xgboost"), {}, "Lower the learning rate"),
+    ],
+)
+def test_bf16_is_advised_only_where_the_run_may_be_in_fp16(facts, roles, first):
+    said = advice(CALM_NAN, facts=facts, roles=roles)
+    assert (said.startswith(first), "bf16" in said) == (True, "bf16" in first)
+
+
+def test_the_rate_is_anchored_where_the_loss_last_made_progress():
+    rate = np.linspace(0, 0.6, 600)  # The loss is within a tenth of its best from 0.22 on.
+    assert "from 0.6 to 0.07." in advice(bumped(decay(), 500, [9] * 100), roles={"learning_rate": rate})
+
+
+@pytest.mark.parametrize(
+    ("rate", "first_step"), [(np.arange(600) // 23, 1), (np.linspace(2e-4, 1e-4, 600), 50_000)]
+)
+def test_no_rate_is_taken_from_a_counter_or_from_an_excerpt_past_the_peak(rate, first_step):
+    said = advice(DIVERGED, steps=np.arange(600) + first_step, roles={"learning_rate": rate})
+    assert "cut the learning rate to a third" in said
+
+
+def test_an_excerpt_does_not_pass_for_the_start_of_a_run():
+    assert "very first loss" in advice([np.nan] * 9)
+    (event,) = judge([np.nan] * 9, steps=np.arange(9) + 5000).events
+    assert ("mid-run" in event.evidence[0], "very first loss" in event.advice[0]) == (True, False)
+
+
+def test_gradients_that_died_in_mid_run_call_for_a_lower_rate():
+    loss, norm = np.r_[decay(300), [2.01] * 300], np.r_[np.ones(300), np.zeros(300)]
+    report = judge(loss, roles={"grad_norm": norm})
+    assert [(event.kind, event.cause) for event in report.events] == [("frozen", "no_gradient")]
+    assert (report.events[0].advice[0], report.guard) == ("Cut the learning rate to a third.", None)
+    assert advice(np.full(600, 2.3026), roles={"grad_norm": np.zeros(600)}).startswith(
+        "Check that the weights"
+    )
+
+
+@pytest.mark.parametrize(
+    ("framework", "phrase"),
+    [
+        ("transformers", "move any scaler.pt out"),
+        ("ultralytics", "without resume, which ignores amp"),
+        ("deepspeed", "after load_checkpoint, which restores the old rate"),
+        ("deepspeed", "warmup_max_lr"),
+        ("keras", "assign a new schedule"),
+    ],
+)
+def test_a_change_that_a_resume_would_undo_says_how_to_make_it_hold(framework, phrase):
+    assert phrase in advice(CALM_NAN, facts=Facts(framework), checkpoints=SAVED)
+
+
+@pytest.mark.parametrize("framework", ["llamafactory", "verl", "torchtitan"])
+def test_starting_again_needs_a_new_folder_where_the_old_one_is_resumed(framework):
+    said = advice(DIVERGED, facts=Facts(framework), checkpoints=SAVED[1:])
+    assert "in the old one, it resumes the broken run" in said

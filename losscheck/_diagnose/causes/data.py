@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
+from bisect import bisect_left
 
 from losscheck._core.words import count, number, step, unit
 from losscheck._diagnose.causes.cause import Cause, Evidence
@@ -23,21 +23,23 @@ def _recurs(context: EventContext, signs: Signs) -> Evidence:
     if not is_brief_spike(context.event):
         return []
     steps, epochs = context.shared.short_spikes
-    at, stride = int(np.searchsorted(steps, context.event.start_step)), context.shared.stride
-    near = slice(max(0, at - NEIGHBOURS), at + NEIGHBOURS + 1)
-    offsets, turns = steps[near] - steps[at], np.abs(epochs[near] - epochs[at])
+    at, stride = bisect_left(steps, context.event.start_step), context.shared.stride
+    near = range(max(0, at - NEIGHBOURS), min(at + NEIGHBOURS + 1, len(steps)))
+    offsets = [steps[other] - steps[at] for other in near]
     span = context.series.step[-1] - context.series.step[0]
-    periods = np.unique(np.abs(offsets))
-    for period in periods[periods >= MIN_PERIOD_POINTS * stride][:3]:
-        laps = np.round(offsets / period)
+    for period in sorted({abs(one) for one in offsets if abs(one) >= MIN_PERIOD_POINTS * stride})[:3]:
         # A log that skips steps blurs the period, and the blur adds up.
-        blur = stride * np.maximum(1, np.abs(laps) / 2) if stride > 1 else 0
-        matches = np.abs(offsets - laps * period) <= blur
-        found = len(np.unique(laps[matches]))
-        is_epoch = bool(np.any(np.abs(turns[matches] - 1) < EPOCH_TOLERANCE))
+        laps = {
+            other: lap
+            for other, offset in zip(near, offsets, strict=True)
+            if abs(offset - (lap := round(offset / period)) * period)
+            <= (stride * max(1, abs(lap) / 2) if stride > 1 else 0)
+        }
+        found = len(set(laps.values()))
+        is_epoch = any(abs(abs(epochs[other] - epochs[at]) - 1) < EPOCH_TOLERANCE for other in laps)
         is_most_laps = found >= LAP_SHARE * min(span / period, NEIGHBOURS)
         if found >= (2 if is_epoch else 3) and is_most_laps and 4 * found >= len(offsets):
-            shown = ", ".join(map(step, steps[near][matches][:4])) + (" and more" if found > 4 else "")
+            shown = ", ".join(step(steps[other]) for other in list(laps)[:4]) + " and more" * (found > 4)
             place = f", at {number(epochs[at] % 1, 2)} of each epoch" if is_epoch else ""
             every = count(period, unit(context.run.step_kind))
             return [f"The same brief spike comes every {every}{place}: at {shown}."]
@@ -45,8 +47,10 @@ def _recurs(context: EventContext, signs: Signs) -> Evidence:
 
 
 def _unlabelled(context: EventContext, signs: Signs) -> Evidence:
-    said = context.shared.mark("warning", "no_labels") or context.shared.mark("fatal", "zero_loss")
-    if context.event.kind != "zero_loss" or not said:
+    if not context.rule.hides_nan:
+        return []
+    said = context.shared.mark("warning", "no_labels") or context.shared.mark("fatal", context.event.kind)
+    if not said:
         return []
     return [quote(said), f"The loss is 0.0 from {context.at(context.series, context.event.start_index)}."]
 

@@ -9,6 +9,7 @@ from losscheck._core.words import count, number
 from losscheck._diagnose.causes.cause import Cause, Evidence
 from losscheck._diagnose.context import EventContext, quote
 from losscheck._diagnose.signs import Signs
+from losscheck._rules.scale_collapse import SCALE_COLLAPSE
 
 ISOLATED_POINTS = 3
 """More non-finite points in one burst than this are not one bad batch."""
@@ -22,18 +23,20 @@ _FILTER_NAN = ("transformers", "trl", "llamafactory", "ms-swift", "unsloth")
 
 def _overflowed(context: EventContext, signs: Signs) -> Evidence:
     event, slide = context.event, signs.scale_slide
-    fatal = context.shared.mark("fatal", "scale_collapse")
+    if context.shape not in ("dead", "overflow", "stuck"):
+        return []
+    fatal = context.shared.mark("fatal", SCALE_COLLAPSE.name)
     stopped = [quote(fatal)] if fatal and event.message == fatal.text else []
-    collapsed = slide is not None and (slide.size >= COLLAPSE or event.kind == "scale_collapse")
-    if event.kind not in ("nan", "zero_loss", "scale_collapse", "frozen") or not (stopped or collapsed):
+    collapsed = slide is not None and (slide.size >= COLLAPSE or context.shape == "overflow")
+    if not (stopped or collapsed):
         return []
     return [*([slide.sentence] if slide else []), *stopped]
 
 
 def _masked(context: EventContext, signs: Signs) -> Evidence:
     event, loss = context.event, context.series
-    vanished = event.kind == "nan" and context.is_unlogged and not event.message
-    if event.kind != "zero_loss" and not vanished:
+    is_unseen = context.rule.is_nan and context.is_unlogged and not event.message
+    if not context.rule.hides_nan and not is_unseen:
         return []
     evidence = []
     for role in ("grad_norm", "val_loss"):
@@ -44,7 +47,10 @@ def _masked(context: EventContext, signs: Signs) -> Evidence:
     if skipped := context.shared.mark("warning", "nan_skipped"):
         evidence.append(quote(skipped))
     filters = context.shared.facts.framework in _FILTER_NAN
-    if vanished:
+    norm = context.run.get("grad_norm")
+    if is_unseen and not skipped and norm and norm.step[-1] <= event.start_step:
+        return [*evidence, "So the weights are NaN, though the last logged loss is finite."]
+    if is_unseen:
         return [f"{loss.name} is no longer printed after {context.at(loss, event.start_index)}.", *evidence]
     if not evidence and not (filters and event.baseline and not event.recovered):
         return []
@@ -57,9 +63,11 @@ def _masked(context: EventContext, signs: Signs) -> Evidence:
 
 def _isolated(context: EventContext, signs: Signs) -> Evidence:
     event, loss = context.event, context.series
+    if not context.rule.is_nan or not event.recovered or event.message:
+        return []
     during = loss.value[event.start_index : event.end_index + 1]
     broken = int(np.count_nonzero(~np.isfinite(during)))
-    if event.kind != "nan" or not event.recovered or event.message or not 0 < broken <= ISOLATED_POINTS:
+    if not 0 < broken <= ISOLATED_POINTS:
         return []
     if is_resumed_after(context.run, loss, event.end_index):
         return []  # a restart ended it
@@ -95,8 +103,8 @@ FP16_OVERFLOW = Cause(
 )
 MASKED_NAN = Cause(
     "masked_nan",
-    "The loss is NaN, but the log shows 0.0 or drops the field, often beside a NaN gradient norm or "
-    "validation loss. This says what is hidden, not why it is NaN.",
+    "The loss is NaN, but the log shows 0.0, drops the field or ends first, often beside a NaN gradient "
+    "norm or validation loss. This says what is hidden, not why it is NaN.",
     ("bf16", "unmask"),
     _masked,
     test="run losscheck checkpoints on the output folder, or look for NaN in the latest weights: finite "

@@ -17,7 +17,7 @@ REWARD_FALL = 0.1
 def _drifted(context: EventContext, signs: Signs) -> Evidence:
     event = context.event
     points = event.end_index - event.start_index + 1
-    if event.kind != "kl_spike" or event.peak < 0 or points < DRIFT_POINTS:
+    if context.shape != "kl" or event.peak < 0 or points < DRIFT_POINTS:
         return []
     evidence = [
         f"{event.metric} stays high for {count(points, 'update')}, and goes "
@@ -44,7 +44,7 @@ def _drifted(context: EventContext, signs: Signs) -> Evidence:
 def _misestimated(context: EventContext, signs: Signs) -> Evidence:
     event = context.event
     is_lone = event.recovered and event.start_index == event.end_index and event.peak > 0
-    if event.kind != "kl_spike" or not is_lone or context.series.variant == "update":
+    if context.shape != "kl" or not is_lone or context.series.variant == "update":
         return []
     return [
         f"{event.metric} is {number(event.peak)} at {context.at(context.series, event.start_index)} and "

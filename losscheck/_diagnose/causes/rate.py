@@ -21,13 +21,12 @@ SUDDEN_EXPLOSION = 100.0
 
 
 def _jumped(context: EventContext, signs: Signs) -> Evidence:
-    if context.event.kind in ("zero_loss", "high_loss", "collapse") or (
-        context.event.kind == "nan" and context.event.recovered
-    ):
+    is_passing_nan = context.rule.is_nan and context.event.recovered
+    if context.shape in ("high", "fall") or context.rule.hides_nan or is_passing_nan:
         return []
     if signs.rate_jump:
         return [signs.rate_jump.sentence]
-    if context.event.kind == "resume_jump" and (found := context.around("learning_rate")):
+    if context.is_at_resume and (found := context.around("learning_rate")):
         rate, top = found[0], min(context.position(found[0], context.event.peak_index), len(found[0]) - 1)
         before = context.position(rate, int(context.shared.segment_starts[context.event.segment])) - 1
         if before >= 0 and rate.value[top] > RATE_JUMP * rate.value[before] > 0:
@@ -37,7 +36,7 @@ def _jumped(context: EventContext, signs: Signs) -> Evidence:
 
 def _too_high(context: EventContext, signs: Signs) -> Evidence:
     event = context.event
-    if event.kind not in ("spike", "divergence") or not (found := context.around("learning_rate")):
+    if context.shape != "rise" or context.is_at_resume or not (found := context.around("learning_rate")):
         return []
     rate, start = found[0], min(found[1], len(found[0]) - 1)
     grew = event.peak_index - event.start_index >= GROWING_POINTS and not is_brief_spike(event)
@@ -61,19 +60,22 @@ def _too_high(context: EventContext, signs: Signs) -> Evidence:
 
 def _exploded(context: EventContext, signs: Signs) -> Evidence:
     event, norm = context.event, signs.norm_growth
-    is_lasting_nan = event.kind == "nan" and not event.recovered
+    is_lasting_nan = context.rule.is_nan and not event.recovered
     is_wide = event.kind == "divergence" or event.end_index - event.start_index >= GROWING_POINTS
-    if not norm or event.kind == "resume_jump" or not (is_lasting_nan or (context.is_rise and is_wide)):
+    is_rise = context.shape == "rise" and not context.is_at_resume
+    if not norm or not (is_lasting_nan or (is_rise and is_wide)):
         return []
     leads = norm.lead > 0 and norm.size >= EXPLOSION
-    if leads or (norm.size >= SUDDEN_EXPLOSION and not is_brief_spike(event) and context.is_rise):
-        grew = f"{norm.series.name} grew {number(norm.size, 2)}-fold, starting before the loss moved."
+    if leads or (norm.size >= SUDDEN_EXPLOSION and not is_brief_spike(event) and is_rise):
+        grew = (
+            f"{norm.series.name} grew {number(norm.size, 2)}-fold, starting before the {context.rule.label}."
+        )
         return [grew if leads else norm.sentence, "Too high a rate can also set that off. A log cannot tell."]
     return []
 
 
 def _no_gradient(context: EventContext, signs: Signs) -> Evidence:
-    if not context.is_frozen:
+    if context.shape != "stuck":
         return []
     said = context.shared.mark("warning", "no_gradient")
     evidence = [quote(said)] if said else []

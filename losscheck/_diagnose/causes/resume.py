@@ -28,8 +28,8 @@ def _optimizer_lost(context: EventContext, signs: Signs) -> Evidence:
     loaded = weights_only_load(shared)
     is_after_load = loaded is not None and loaded.order < loss.order[event.start_index]
     unloaded = [f"{quote(loaded)} No line loads the squared gradients."] if loaded and is_after_load else []
-    if event.kind != "resume_jump" or event.baseline is None:
-        return unloaded if context.is_rise else []
+    if not context.is_at_resume or event.baseline is None:
+        return unloaded if context.shape == "rise" else []
     first = int(shared.segment_starts[event.segment])
     if shared.facts.point_is_pass:
         if event.start_index != first or shared.mark("load", "optimizer"):

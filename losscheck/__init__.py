@@ -7,12 +7,14 @@ from losscheck._core.errors import LosscheckError
 from losscheck._core.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from losscheck._api import analyze, load, plot, scan, show
+    from losscheck._api import analyze, compare, load, plot, scan, show
+    from losscheck._compare.results import Comparison
     from losscheck._core.model import Run
     from losscheck._core.results import Event, Report, Scan
     from losscheck._monitor import Monitor
 
 __all__ = [
+    "Comparison",
     "Event",
     "LosscheckError",
     "Monitor",
@@ -20,6 +22,7 @@ __all__ = [
     "Run",
     "Scan",
     "analyze",
+    "compare",
     "load",
     "plot",
     "scan",
@@ -27,6 +30,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Comparison": "_compare.results",
     "Run": "_core.model",
     "Event": "_core.results",
     "Report": "_core.results",

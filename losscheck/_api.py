@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from losscheck import _analysis, _fleet, _runs
@@ -13,7 +14,7 @@ from losscheck._config import changed
 from losscheck._core.errors import LosscheckError
 from losscheck._core.model import Run
 from losscheck._core.options import ReadOptions
-from losscheck._core.results import Report, Scan
+from losscheck._core.results import Report, Scan, Skipped
 from losscheck._core.settings import Settings
 from losscheck._runs.memory import runs_in_memory
 from losscheck._runs.normalize import with_loss
@@ -22,9 +23,12 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+    from losscheck._compare.alignment import Measure
+    from losscheck._compare.results import Comparison
     from losscheck._reports.view.report import AnalysisView
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
+Source: TypeAlias = "PathLike | Run | pd.DataFrame | Iterable[float]"
 
 
 def load(
@@ -47,7 +51,7 @@ def load(
 
 
 def analyze(
-    source: PathLike | Run | pd.DataFrame | Iterable[float],
+    source: Source,
     *,
     metric: str | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -56,17 +60,46 @@ def analyze(
 
     `settings` takes the keys of --set, such as {"sensitivity": "high", "spike.rise": 0.2}.
     """
-    given: list[Any] = source if isinstance(source, list) else [source]
-    if given and all(isinstance(each, Run) for each in given):
-        runs = given if metric is None else [with_loss(run, metric) for run in given]
-    elif isinstance(source, str | os.PathLike):
-        runs = load(source, metric=metric)
-    else:
-        runs = runs_in_memory(source, ReadOptions(metric=metric))
+    runs = _runs_of(source, metric)
     if len(runs) > 1:
         names = ", ".join(run.name for run in runs[:3])
         raise LosscheckError(f"there are {len(runs)} runs ({names}...); pass one from load(), or use scan()")
     return _analysis.analyze(runs[0], _settings(settings))
+
+
+def compare(
+    baseline: Source,
+    *runs: Source | Sequence[PathLike],
+    metric: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    by: Measure | None = None,
+    tolerance: float | None = None,
+    exact: bool = False,
+) -> Comparison:
+    """Say whether each run is worse than the baseline. Each is anything that `analyze` takes.
+
+    The keywords are the command line's flags. `tolerance` is a share, so 0.02 for 2%.
+    """
+    from losscheck import _compare
+    from losscheck._compare import choose
+
+    if not runs:
+        raise LosscheckError("there is no run to compare; pass one after the baseline")
+    options = ReadOptions(metric=metric)
+    if isinstance(baseline, str | os.PathLike):
+        reference = choose.baseline_at(os.fspath(baseline), options)
+    else:
+        reference = choose.only(_runs_of(baseline, metric, "baseline"), "the first argument")
+    found, skipped = list[Run](), list[Skipped]()
+    for position, source in enumerate(runs, 1):
+        if paths := _named_paths(source):
+            some, unread = choose.runs_beside(reference, paths, options)
+        else:
+            some, unread = _runs_of(source, metric, f"run {position}"), []
+        found, skipped = found + some, skipped + unread
+    return _compare.compare(
+        reference, found, _settings(settings), skipped=skipped, by=by, tolerance=tolerance, exact=exact
+    )
 
 
 def scan(
@@ -76,22 +109,45 @@ def scan(
     return _fleet.scan(_paths(path), ReadOptions(), _settings(settings), jobs=jobs)
 
 
-def show(result: Report | Scan) -> None:
-    """Print a report or a scan, as the command line does."""
+def show(result: Report | Scan | Comparison) -> None:
+    """Print a report, a scan or a comparison, as the command line does."""
+    from losscheck._compare.results import Comparison
     from losscheck._reports.terminal.analysis import print_analysis
+    from losscheck._reports.terminal.comparison import print_comparison
     from losscheck._reports.terminal.scan import print_scan
 
     if isinstance(result, Scan):
         print_scan(result)
+    elif isinstance(result, Comparison):
+        print_comparison(result)
     else:
         print_analysis(_view(result))
 
 
-def plot(report: Report) -> Figure:
-    """The figure that `losscheck analyze --plot` saves."""
+def plot(report: Report | Comparison) -> Figure:
+    """The figure that `--plot` saves."""
+    from losscheck._compare.results import Comparison
     from losscheck._reports.figure.analysis import draw_figure
+    from losscheck._reports.figure.comparison import draw_comparison
 
-    return draw_figure(_view(report))
+    return draw_comparison(report) if isinstance(report, Comparison) else draw_figure(_view(report))
+
+
+def _runs_of(source: Any, metric: str | None, name: str | None = None) -> list[Run]:
+    """`name` is for a lone run in memory, which has none of its own."""
+    given = source if isinstance(source, list) else [source]
+    if given and all(isinstance(each, Run) for each in given):
+        return given if metric is None else [with_loss(run, metric) for run in given]
+    if isinstance(source, str | os.PathLike):
+        return load(source, metric=metric)
+    runs = runs_in_memory(source, ReadOptions(metric=metric))
+    return [replace(runs[0], name=name)] if name and len(runs) == 1 else runs
+
+
+def _named_paths(source: Any) -> list[str]:
+    """Empty for anything but a path or a list of paths."""
+    items = source if isinstance(source, list | tuple) else [source]
+    return _paths(items) if all(isinstance(item, str | os.PathLike) for item in items) else []
 
 
 def _view(given: object) -> AnalysisView:

@@ -17,7 +17,18 @@ from losscheck._core.errors import LosscheckError
 from losscheck._core.version import __version__
 from losscheck._core.words import printable
 
-COMMANDS = ("analyze", "scan", "export", "table", "backtest", "watch", "checkpoints", "explain", "formats")
+COMMANDS = (
+    "analyze",
+    "scan",
+    "export",
+    "table",
+    "backtest",
+    "watch",
+    "compare",
+    "checkpoints",
+    "explain",
+    "formats",
+)
 """Each is the name of a module here, and of the command in it."""
 CLOSED_PIPE_STATUS = 141
 """What a shell reports for any tool whose reader, such as `head`, has left."""

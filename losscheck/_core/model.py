@@ -40,7 +40,8 @@ Role = Literal[
 # "update": a KL between the policy before and after an update, not from a reference model. "box": a
 # detector's box loss. "stage": a setting that a curriculum changes, such as the sequence length.
 # "seconds", "milliseconds": the unit of a step's time. "steps": a throughput in steps a second.
-Variant = Literal["update", "box", "stage", "seconds", "milliseconds", "steps"]
+# "tokens", "samples": a count of the data seen.
+Variant = Literal["update", "box", "stage", "seconds", "milliseconds", "steps", "tokens", "samples"]
 # "step" is the log's own number, "cumulated" a count within epochs added up, "point" a count from 1.
 StepKind = Literal["step", "cumulated", "epoch", "point"]
 # "other" is a lone series whose name says that it is not a training loss.

@@ -4,6 +4,8 @@ from losscheck._core.startup import immutable
 
 WINDOW_BEFORE, WINDOW_AFTER = 20, 5
 """Points shown around an event, unless the user asks for more."""
+MEASURES = ("step", "tokens", "samples", "epoch")
+"""What a comparison can be asked to align runs by."""
 
 
 @immutable()

@@ -54,6 +54,10 @@ _BOOKKEEPING = _set(
 """Words of times, counters and ids, and of a figure that sums up a run."""
 _SECTIONS = _set("trainer misc data metrics info progress state")
 """Words that only say where a counter is filed."""
+_SO_FAR = (
+    TRAINING | _SECTIONS | _set("num n total seen consumed trained processed input global throughput time")
+)
+"""Words around the name of a running count, as in "num_input_tokens_seen" and "consumed samples"."""
 _STAGES = {
     "seq len",
     "seq length",
@@ -139,6 +143,11 @@ def variant_of(name: str) -> Variant | None:
         return speed[1]
     if role == "loss" and not _BOX_LOSSES.isdisjoint(words(name)):
         return "box"
+    amount = set(words(name)) - _SO_FAR
+    if amount in ({"tokens"}, {"token"}):
+        return "tokens"
+    if amount in ({"samples"}, {"sample"}, {"examples"}):
+        return "samples"
     return "stage" if " ".join(words(name)[-2:]) in _STAGES else None
 
 

@@ -7,7 +7,7 @@ _BEGINNINGS = regex(
     rb"""(?x) run,event,kind,phase, | run,verdict,events, | run\ +loss\ [ a-z]+verdict\r?\n
     | \{\s*"schema_version":\ \d+,\s*"(runs|guard|baseline|checkpoints)"
     | <!doctype\ html>(?s:.{0,2000}?)<title>[^<]*\xc2\xb7\ losscheck</title>
-    | (FAILED|UNSTABLE|HEALTHY|INCONCLUSIVE)\ \ (.*\n){1,80}?Run\ {6}"""
+    | (FAILED|UNSTABLE|HEALTHY|INCONCLUSIVE|WORSE|BETTER|SAME|INCOMPARABLE)\ \ (.*\n){1,80}?Run\ {6}"""
 )
 
 

@@ -97,7 +97,7 @@ class Chart:
             companions.append(scale.name)
         self.metrics = list(dict.fromkeys([*self.main, *companions]))
         ends = np.concatenate([self._place(self.run.series[name]) for name in self.main])
-        self.left, self.right = _widened(float(ends.min()), float(ends.max()))
+        self.left, self.right = widened(float(ends.min()), float(ends.max()))
 
     def panel(self, metric: str) -> Panel:
         """The whole run, thinned."""
@@ -170,6 +170,6 @@ def event_colour(event: Event) -> str:
     return COLOURS["unstable" if event.recovered else "failed"]
 
 
-def _widened(left: float, right: float) -> tuple[float, float]:
+def widened(left: float, right: float) -> tuple[float, float]:
     pad = 0.0 if right > left else max(1.0, abs(left) * 1e-9)
     return left - pad, right + pad

@@ -1,0 +1,112 @@
+"""losscheck compare"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import click
+
+from losscheck._cli import options
+from losscheck._cli.output import HTML, writing, writing_text
+from losscheck._core.errors import LosscheckError
+from losscheck._core.options import MEASURES, ReadOptions
+from losscheck._core.settings import Settings
+
+if TYPE_CHECKING:
+    from losscheck._compare.alignment import Measure
+    from losscheck._compare.results import Comparison
+
+
+def _share(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:
+    """A bare 0.05 could mean 5% or 0.05%, or a loss of 0.05."""
+    if text is None:
+        return None
+    try:
+        percent = float(text.strip().removesuffix("%").replace(",", "."))
+    except ValueError:
+        percent = math.nan
+    if not text.strip().endswith("%") or not 0 <= percent < math.inf:
+        raise LosscheckError(f"--tolerance {text}: give a percentage of the baseline's loss, such as 2%")
+    return percent / 100
+
+
+@click.command()
+@click.argument("baseline", type=click.Path(readable=False))
+@click.argument("paths", metavar="RUN...", nargs=-1, required=True, type=click.Path(readable=False))
+@options.json_option
+@options.plot_option
+@click.option("--html", type=HTML, metavar="FILE", help="Also save one page that works offline.")
+@click.option(
+    "--by",
+    type=click.Choice(MEASURES),
+    help="Override the guess of what to align the runs by.",
+)
+@click.option("--tolerance", metavar="N%", callback=_share, help="The gap that counts, in place of a seed's.")
+@click.option("--exact", is_flag=True, help="Compare every digit. With --fail-on, any change fails.")
+@click.option("--fail-on", type=click.Choice(["worse"]), help="Exit 1 when a run is worse.")
+@options.reading_options
+@options.judging_options
+def compare(
+    baseline: str,
+    paths: tuple[str, ...],
+    as_json: bool,
+    plot: str | None,
+    html: str | None,
+    by: Measure | None,
+    tolerance: float | None,
+    exact: bool,
+    fail_on: str | None,
+    read_options: ReadOptions,
+    settings: Settings,
+) -> None:
+    """Say whether each run is worse than a baseline, where they part, and which settings differ.
+
+    Where a file holds several runs, FILE#NAME picks one.
+
+    \b
+    Examples:
+      losscheck compare last-week/ today/
+      losscheck compare golden.csv out/ --fail-on worse
+      losscheck compare before.log after.log --exact --fail-on worse
+    """
+    if html == "-":
+        raise LosscheckError("--html writes a file; give it a name, such as comparison.html")
+
+    from losscheck import _compare
+    from losscheck._compare.choose import baseline_at, runs_beside
+
+    reference = baseline_at(baseline, read_options)
+    runs, skipped = runs_beside(reference, paths, read_options)
+    comparison = _compare.compare(
+        reference, runs, settings, skipped=skipped, by=by, tolerance=tolerance, exact=exact
+    )
+
+    inputs = [baseline, *paths, *(path for run in (reference, *runs) for path in run.paths)]
+    if plot is not None:
+        from losscheck._reports.figure.comparison import draw_comparison
+
+        with writing(plot, inputs) as draft:
+            draw_comparison(comparison).save(draft)
+    if html is not None:
+        from losscheck._reports.html.comparison import comparison_html
+
+        with writing_text(html, inputs) as stream:
+            stream.write(comparison_html(comparison))
+    if as_json:
+        from losscheck._reports.data.json_report import dumped
+
+        click.echo(dumped(comparison.to_dict()))
+    else:
+        from losscheck._reports.terminal.comparison import print_comparison
+
+        print_comparison(comparison)
+    raise SystemExit(_exit_status(comparison) if fail_on else 0)
+
+
+def _exit_status(comparison: Comparison) -> int:
+    """A gate never passes what it could not read or compare."""
+    results = {run.result for run in comparison.runs}
+    if "worse" in results or (comparison.exact and "better" in results):
+        return 1
+    return 2 if "incomparable" in results or comparison.skipped else 0

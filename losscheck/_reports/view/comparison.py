@@ -1,0 +1,142 @@
+"""The one view of a comparison that every medium lays out: its sentences and its overlaid curves."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import get_args
+
+import numpy as np
+
+from losscheck._compare.curves import Curves
+from losscheck._compare.results import METRIC_WORDS, ComparedRun, Comparison, Gap, Result
+from losscheck._core.hyperparameters import spelt
+from losscheck._core.model import Series
+from losscheck._core.results import ScoreRole, Verdict
+from losscheck._core.words import capital, count, named_step, number, percent, unit
+from losscheck._reports.view.answer import Entry, filled
+from losscheck._reports.view.chart import COLOURS, Trace, widened
+from losscheck._reports.view.scale import Scale, fit_scale
+from losscheck._reports.view.timeline import Timeline
+
+TONES: dict[Result, Verdict] = {
+    "worse": "failed",
+    "better": "healthy",
+    "same": "inconclusive",
+    "incomparable": "unstable",
+}
+"""The verdict whose colour each result takes."""
+RUN_COLOURS = ("#1f5fbf", "#d9660b", "#8250df", "#12a19a", "#b0457d", "#7d7a00")
+DRAWN_POINTS = 200
+"""A longer curve is drawn as this many means: one band of noise would hide the other."""
+SAME_SPEED = 1.1
+"""Two timings of one job differ by several percent."""
+MAX_SETTINGS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class OverlayPanel:
+    title: str
+    traces: list[Trace]
+    """The baseline's comes first, and is empty where it lacks the metric."""
+    scale: Scale
+
+
+class Overlay:
+    """Runs drawn over the baseline, on its steps. A run that cannot be put on those is left out."""
+
+    def __init__(self, comparison: Comparison, runs: Sequence[ComparedRun]) -> None:
+        baseline = Curves(comparison.baseline_report)
+        placed = [(run, run.alignment) for run in runs if run.alignment][: len(RUN_COLOURS)]
+        curves = [baseline, *(Curves(run.report, alignment.to_baseline) for run, alignment in placed)]
+        self.names = [comparison.baseline, *(run.name for run, _ in placed)]
+        self.colours = [COLOURS["inconclusive"], *RUN_COLOURS][: len(curves)]
+        roles: tuple[ScoreRole, ...] = ("reward" if baseline.run.kind == "rl" else "val_loss", "loss")
+        roles = roles[:1] if baseline.run.loss.role == "val_loss" else roles
+        panels = (self._panel(role, curves) for role in roles)
+        self.panels = [panel for panel in panels if panel] if placed else []
+        ends = np.concatenate([one.loss.step[[0, -1]] for one in curves])
+        ends = np.concatenate([ends, *(trace.x for panel in self.panels for trace in panel.traces)])
+        self.left, self.right = widened(float(ends.min()), float(ends.max()))
+        self.timeline = Timeline(replace(baseline.run, resumes=()))
+        self.unit = unit(baseline.run.step_kind)
+        measures = sorted(
+            {alignment.by for _, alignment in placed} & {"tokens", "samples", "epoch"} - {self.unit}
+        )
+        self.axis = self.unit + (f" of the baseline, aligned by {' or '.join(measures)}" if measures else "")
+        self.partings = [
+            (float(alignment.to_baseline(np.array(run.parted_step))), colour)
+            for (run, alignment), colour in zip(placed, RUN_COLOURS, strict=False)
+            if run.parted_step is not None
+        ]
+        """Where each run parts from the baseline, and its colour."""
+        left_out = len(runs) - len(placed)
+        self.caption = f"Not drawn: {count(left_out, 'run')}." if left_out and placed else ""
+
+    def _panel(self, role: ScoreRole, curves: Sequence[Curves]) -> OverlayPanel | None:
+        found = [series and one.placed(series) for one in curves for series in [one.series(role)]]
+        if not found[0] or not any(found[1:]):
+            return None
+        traces = [
+            _trace(name, colour, series)
+            for name, colour, series in zip(self.names, self.colours, found, strict=True)
+            if series
+        ]
+        x, values = np.concatenate([one.x for one in traces]), np.concatenate([one.value for one in traces])
+        is_averaged = any(len(series) > DRAWN_POINTS for series in found if series)
+        return OverlayPanel(METRIC_WORDS[role] + ", averaged" * is_averaged, traces, fit_scale(x, values))
+
+
+class ComparedView:
+    def __init__(self, run: ComparedRun) -> None:
+        self.run, self.name, self.verdict, self.tone = run, run.name, run.result, TONES[run.result]
+        self.headline = f"{capital(run.reason)}."
+        kind = run.report.run.step_kind
+        parted = [] if run.parted_step is None else [f"from {named_step(kind, run.parted_step)}"]
+        changes = [f"{name}: {spelt(old)} → {spelt(new)}" for name, (old, new) in run.settings.items()]
+        more = [f"{len(changes) - MAX_SETTINGS:,} more; --json lists all"] * (len(changes) > MAX_SETTINGS)
+        self.entries: tuple[Entry, ...] = filled(
+            ("Apart", parted),
+            ("Gap", map(_gap, run.gaps)),
+            ("Speed", [_speed(run.time_ratio)] if run.time_ratio else []),
+            ("Settings", changes[:MAX_SETTINGS] + more),
+            ("Note", run.notes),
+        )
+
+
+class ComparisonView:
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison = comparison
+        self.runs = list(map(ComparedView, comparison.runs))
+        results = Counter(run.result for run in comparison.runs)
+        tally = [f"{results[result]:,} {result}" for result in get_args(Result) if results[result]]
+        self.counts = f"{count(len(self.runs), 'run')} against {comparison.baseline}: {', '.join(tally)}."
+
+    def overlay(self, only: ComparedView | None = None) -> Overlay:
+        return Overlay(self.comparison, [only.run] if only else self.comparison.runs)
+
+
+def _trace(name: str, colour: str, series: Series) -> Trace:
+    starts = np.arange(0, len(series), -(-len(series) // DRAWN_POINTS))
+    sizes = np.diff(starts, append=len(series))
+    with np.errstate(all="ignore"):
+        x, values = (np.add.reduceat(column, starts) / sizes for column in (series.step, series.value))
+    return Trace(name, colour, x, values)
+
+
+def _gap(gap: Gap) -> str:
+    digits = 4 if number(gap.run) == number(gap.baseline) else 3
+    share, allowed = gap.share(gap.difference), gap.share(gap.allowance)
+    if share is None or allowed is None:
+        size, allowance = f"{gap.difference:+.3g}", number(gap.allowance, 2)
+    else:
+        size, allowance = "+" * (share >= 0) + percent(round(share, 5) + 0), percent(allowed)
+    levels = f"{number(gap.baseline, digits)} → {number(gap.run, digits)}"
+    return f"{gap.metric} {levels}, {size} (the same within ±{allowance})"
+
+
+def _speed(time_ratio: float) -> str:
+    if 1 / SAME_SPEED <= time_ratio <= SAME_SPEED:
+        return "about the same"
+    return f"{number(max(time_ratio, 1 / time_ratio), 2)}× {'slower' if time_ratio > 1 else 'faster'}"

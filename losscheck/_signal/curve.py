@@ -15,6 +15,10 @@ from losscheck._signal.zeros import rounding_of
 WINDOW_SHARE = 10
 MIN_WINDOW, MAX_WINDOW = 5, 101
 """The level is a median over a tenth of the run. Five points pass over two outliers; 101 settle any noise."""
+SHORT_LOG = 2 * MIN_WINDOW + 1
+"""In fewer points one event fills most windows, so the level and the noise are measured in other ways."""
+UNSEEN_NOISE = 0.25
+"""A short log may be smooth by chance. Its noise is at least this, over its number of points."""
 WIDTHS = (1, 3, 9)
 """A jump is sought in single points and in medians of this many. Wider rises show in the level itself."""
 NOISE_WINDOWS, NOISE_SHARE = 8, 40
@@ -76,9 +80,13 @@ class Curve:
     def loss_at(self, height: float) -> float:
         return float(np.exp(height) - self.offset)
 
+    @property
+    def is_short(self) -> bool:
+        return len(self) < SHORT_LOG
+
     @cached_property
     def window(self) -> int:
-        return min(max(len(self) // WINDOW_SHARE, MIN_WINDOW), MAX_WINDOW) | 1
+        return 3 if self.is_short else min(max(len(self) // WINDOW_SHARE, MIN_WINDOW), MAX_WINDOW) | 1
 
     @cached_property
     def span(self) -> int:
@@ -91,7 +99,7 @@ class Curve:
 
     @cached_property
     def trend(self) -> Floats:
-        return trend(self.height, self.window)
+        return self.steady if self.is_short else trend(self.height, self.window)
 
     @cached_property
     def level(self) -> Floats:
@@ -111,11 +119,7 @@ class Curve:
     @cached_property
     def noise(self) -> Floats:
         """How far single points stray from the trend. It looks ahead as well as back."""
-        # In a falling curve most points are their own median, so the bends between points count too.
-        bends = np.abs(np.diff(self.height, 2)) / 2 if len(self) > 2 else np.zeros(1)
-        bends = np.concatenate([bends[:1], bends, bends[-1:]])[: len(self)]
-        scatter = self._typical(self.height - self.trend, NOISE_QUANTILE)
-        noise: Floats = np.maximum(scatter, self._typical(bends, 0.5)).clip(min=_LEAST_NOISE)
+        noise = np.full(len(self), self._zigzag()) if self.is_short else self._scatter()
         if self.rounding:
             return np.maximum(noise, np.log1p(self.rounding / 2 / np.exp(self.trend)))
         return noise
@@ -138,6 +142,20 @@ class Curve:
         before = np.minimum(_delayed(noise, self.span // 2), _delayed(noise, self.span))
         return np.minimum(noise, CALM_MARGIN * before)
 
+    def _scatter(self) -> Floats:
+        # In a falling curve most points are their own median, so the bends between points count too.
+        bends = np.pad(np.abs(np.diff(self.height, 2)) / 2, 1, mode="edge")
+        scatter = self._typical(self.height - self.trend, NOISE_QUANTILE)
+        return np.maximum(scatter, self._typical(bends, 0.5)).clip(min=_LEAST_NOISE)
+
+    def _zigzag(self) -> float:
+        """The second sharpest turn. Noise turns a curve all along, and an event once."""
+        turns = self.height - self.steady
+        # A peak in a fall makes a dip of the point before it, which is not a second turn.
+        if turns.max() >= -turns[turns.argmax() - 1] > 0:
+            turns[turns.argmax() - 1] = 0
+        return max(float(np.sort(np.abs(turns))[-min(2, len(self))]), UNSEEN_NOISE / len(self))
+
     def _typical(self, values: Floats, share: float) -> Floats:
         """A quantile over the span around each point. A long span is sampled, one point from each block."""
         block = self.span // NOISE_SAMPLES
@@ -155,7 +173,7 @@ class Curve:
         # A running mean moves little from point to point, yet it wanders. Noise wanders both ways, and
         # a fall or an event only one way.
         up, down = (self._typical(move, NOISE_QUANTILE) for move in (size, self.trailing - ahead))
-        noise = np.maximum(np.minimum(up, down), self.noise / sqrt(width))
+        noise = np.maximum(0 if self.is_short else np.minimum(up, down), self.noise / sqrt(width))
         doubted = size[1 : self.window + 1]
         doubted -= self.opening_doubt[: len(doubted)]
         size[0] = 0  # nothing comes before the first point

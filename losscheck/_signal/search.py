@@ -55,7 +55,8 @@ def _joined(curve: Curve, jumps: list[Rise], climbs: list[Rise]) -> list[Rise]:
     for rise in sorted([*climbs, *jumps], key=lambda rise: rise.start):
         is_climb = rise in climbs
         if climb_at is not None and rise.start <= joined[climb_at].end <= rise.end + curve.window:
-            at = climb_at if is_climb or rise.end - rise.start >= LULL_POINTS else None
+            is_brief = rise.recovered and rise.end - rise.start < LULL_POINTS
+            at = climb_at if is_climb or not is_brief else None
             climb_at = None if at is not None else climb_at
         else:
             at = len(joined) - 1 if joined and _adjoins(joined[-1], rise, curve.window, is_climb) else None

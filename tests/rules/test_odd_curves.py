@@ -146,3 +146,22 @@ class TestRunningMeans:
     def test_a_mean_over_the_whole_run_may_start_low(self):
         batches = bumped(np.random.default_rng(0).exponential(0.1, 500), 0, [0.1] * 3)
         assert judge(pd.Series(batches).expanding().mean()).verdict == "healthy"
+
+
+@pytest.mark.parametrize(
+    ("loss", "events"),
+    [
+        ([2.3, 9, 40], [("divergence", 1, False)]),
+        ([2.3, 2.1, 5, 50], [("divergence", 2, False)]),
+        ([1, 1e3, 1e6, 1e9, 1e12], [("divergence", 1, False)]),
+        ([5, 4, 3, 30, 3, 2.5], [("spike", 3, True)]),
+        ([0.69, 0.5, 0.4, 0.35, 0.69, 0.69, 0.69], [("divergence", 4, False)]),
+        ([-1, -2, -3, -3.5, -3.7, 10, 50], [("divergence", 5, False)]),
+        ([2.3, 1.2, 0.9, 0.8, 0.85, 0.95, 1.1, 1.3, 1.6, 2.0], [("divergence", 5, False)]),
+        ([0.9, 0.5, 0.4, 0.35, 0.33, 0.5], []),
+        ([0.7, 0.3, 0.1, 0.05, 0.02, 0.04, 0.01, 0.03, 0.005, 0.02], []),
+        ([0.5, 1.4, 0.3, 0.9, 0.4, 1.6, 1.1], []),
+    ],
+)
+def test_an_event_is_not_the_noise_of_a_log_of_a_few_epochs(loss, events):
+    assert outline(judge(loss)) == events

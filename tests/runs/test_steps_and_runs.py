@@ -68,6 +68,13 @@ def test_repeats_count_once_only_where_there_is_a_step():
     assert len(run_of("loss 2.5\nloss 2.5\nloss 2.4\n").loss) == 3
 
 
+def test_equal_records_of_different_epochs_are_no_repeats():
+    text = "".join(
+        f"Epoch {e}, Step 600/600, loss {v}\n" for e, v in enumerate([2.5, "nan", "nan", "nan"], 1)
+    )
+    assert run_of(text).loss.step.tolist() == [1, 2, 3, 4]
+
+
 def test_ranks_that_print_out_of_turn_make_no_resume():
     rng = random.Random(0)
     records = sorted((s + rank / 4 + rng.random(), s, rank) for s in range(1, 60) for rank in range(4))

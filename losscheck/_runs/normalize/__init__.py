@@ -30,11 +30,12 @@ def normalize(log: Log, name: str, options: ReadOptions) -> list[Run]:
         loss, step_kind, resumes, starts = chosen, log.step_kind, list(log.resumes), []
         series = {name: follow(one, loss, loss) for name, one in series.items()}
     else:
-        logged = without_repeats(chosen)
-        epoch = epoch_of(logged, series.get(side_roles(series).get("epoch", "")))
+        epochs = series.get(side_roles(series).get("epoch", ""))
+        logged = without_repeats(chosen, epochs)
+        epoch = epoch_of(logged, epochs)
         steps, step_kind = steps_of(logged, epoch, facts.planned_steps, log.marks)
         loss = replace(logged, step=steps)
-        series = {name: follow(without_repeats(one), logged, loss) for name, one in series.items()}
+        series = {name: follow(without_repeats(one, epochs), logged, loss) for name, one in series.items()}
         series[loss.name] = loss
         has_bar = step_kind != "cumulated" and any(mark.kind == "progress" for mark in log.marks)
         facts = facts if step_kind == "step" or has_bar else replace(facts, planned_steps=None)

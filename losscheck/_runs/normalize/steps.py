@@ -19,13 +19,15 @@ LAP_SPREADS = 3
 """A rise of this many typical moves between points is more than noise."""
 
 
-def without_repeats(series: Series) -> Series:
+def without_repeats(series: Series, epochs: Series | None) -> Series:
     """Two handlers, or every rank, may write each record. Points with no step are never merged."""
     step, value = series.step, series.value
     same_step = step[1:] == step[:-1]
     if not same_step.any():
         return series
     repeats = same_step & ((value[1:] == value[:-1]) | (np.isnan(value[1:]) & np.isnan(value[:-1])))
+    if repeats.any() and (epoch := epoch_of(series, epochs)) is not None:
+        repeats &= epoch[1:] == epoch[:-1]
     return series.take(np.append(True, ~repeats))
 
 

@@ -5,14 +5,16 @@ from losscheck._names import is_update_kl, loss_doubt, may_stand_in, role_of, st
 ROLES = {
     "loss": "loss|train_loss|Loss/train|Total Loss|lm loss|cost|trl|train/CrossEntropyLoss|"
     "Train/Samples/train_loss|Training vs. Validation Loss/Training|l_pix|errG|训练损失|Pérdida",
-    "val_loss": "eval_loss|valid_loss|Loss/test|tel|Vali Loss|验证损失|pérdida de validación",
-    "learning_rate": "lr|learning-rate|lr-Adam|lr/pg0|LearningRate|Loss/learning_rate|学习率",
-    "grad_norm": "grad_norm|grad-norm|gnorm|norm|optim/total_grad_norm",
+    "val_loss": "eval_loss|valid_loss|va_loss|loss_te|tst_loss|holdout_loss|"
+    "Loss/test|tel|Vali Loss|验证损失|pérdida de validación",
+    "learning_rate": "lr|l_rate|lr/te|learning-rate|lr-Adam|lr/pg0|LearningRate|Loss/learning_rate|学习率",
+    "grad_norm": "grad_norm|grad_norm_pre_clip|grad-norm|gnorm|norm|optim/total_grad_norm",
     "loss_scale": "loss scale|loss_scale|amp_scaler|grad_scaler|scaler",
     "kl": "kl|objective/kl|losses/approx_kl|loss/approxkl",
-    "epoch": "epoch|train/epoch|Época",
+    "epoch": "epoch|train/epoch|epoch_idx|cur_epoch|Época",
+    "reward": "episode_return|AverageEpRet",
     None: "lm loss vs samples|global_max_loss|entropy_loss|cost-time|loss_weight|"
-    "kl_coef|lr_decay|banana|reader_cost",
+    "clip_grad_norm|kl_coef|lr_decay|banana|reader_cost",
 }
 
 
@@ -39,11 +41,17 @@ def test_the_total_is_surer_than_a_mean_and_a_component_is_no_total():
 def test_the_optimizers_step_is_surer_than_other_counters():
     doubts = [step_doubt(name) for name in ("train/global_step", "Step", "iters", "batch", "_step")]
     assert doubts == sorted(set(doubts))
+    assert step_doubt("iter_num") == step_doubt("step_id") == step_doubt("step")
     assert step_doubt("step_time") is step_doubt("total_steps") is step_doubt("loss/step") is None
 
 
 def test_stand_ins():
-    assert all(map(may_stand_in, ["train", "train-rmse", "ppl", "L1"]))
+    assert all(
+        map(
+            may_stand_in,
+            ["train", "train-rmse", "ppl", "L1", "train_bce", "mean_squared_error", "cost function"],
+        )
+    )
     assert not any(map(may_stand_in, ["train_acc", "val", "val_rmse", "mean", "1"]))
 
 

@@ -23,7 +23,7 @@ GENERATOR = _set("generator gen g")
 DISCRIMINATOR = _set("discriminator disc dis d")
 
 _LOSS = _set("loss losses cost nll xent ce mse objf")
-_WHOLE = TRAINING | _set("total tot overall combined sum all lm")
+_WHOLE = TRAINING | _set("total tot overall combined full joint weighted sum all lm")
 """Words which say that a loss is the whole of it."""
 _AVERAGED = _set("avg ave average mean running smooth smoothed ema moving reduced global")
 _OF_ONE_STEP = _set("step iter iteration it batch minibatch current cur curr raw inst instant")
@@ -32,8 +32,10 @@ _FILLER = _OF_ONE_STEP | _set(
     "scalar scalars summary summaries charts log logs data model ppo cross rank main is of with and at "
     "on in for this set de stats inner"
 )
-_STAND_INS = _set("rmse mae mape error err ppl perplexity bpc bpb objective obj l j")
+_STAND_INS = _set("rmse mae mape error err ppl perplexity bpc bpb bpd bce ctc criterion objective obj l j")
 """Measures that fall in training, which some logs give in place of the loss."""
+_OF_A_FORMULA = _set("squared square absolute root function 1 2")
+_NUMBERING = _set("no num number id idx index count counter current cur")
 _NOT_A_LOSS = _set(
     "scale scaler scaling scaled weight weights coef coeff factor lambda ratio max min best lowest std var "
     "vs time times sec secs seconds ms ppl perplexity fn func function type final delta diff change "
@@ -69,10 +71,12 @@ _STAGES = {
 }
 _BOX_LOSSES = _set("box bbox dfl giou")
 _STEP_NAMES = (
-    "global step|global steps|globalstep|num updates|total timesteps|optimizer step|env steps|global iter",
+    "global step|global steps|globalstep|gstep|global iter|global iteration|global it|num updates"
+    "|optimizer step|optim step|opt step|update step|gradient step|grad step"
+    "|total timesteps|timesteps total|env steps|env step",
     "step|iter|iteration|it|update|timestep|timesteps|num steps|n iter|niter",
-    "steps|iters|iterations|updates|n updates",
-    "batch|batches|batch idx|batch id|batch num|minibatch|mini batch|episode|round",
+    "steps|iters|iterations|updates|n updates|num iter|num iters|completed steps|steps done",
+    "batch|batches|minibatch|mini batch|episode|round",
 )
 """Names of the step, from the surest to the least sure."""
 _STEP_RANKS = {name: rank for rank, names in enumerate(_STEP_NAMES) for name in names.split("|")}
@@ -109,13 +113,13 @@ def role_of(name: str) -> Role | None:
         return "val_loss" if is_validation(name) else "loss"
     if is_validation(name):
         return None
-    if said - TRAINING - _SECTIONS - {"time", "current", "num"} == {"epoch"}:
+    if said - TRAINING - _SECTIONS - _NUMBERING - {"time"} == {"epoch"}:
         return "epoch"
     if {"clip", "fraction"} <= said:
         return "clip_fraction"
     if speed := speed_of(name):
         return speed[0]
-    if not said.isdisjoint(_SETTING):
+    if not said.isdisjoint(_SETTING - {"clip", "clipping"} if said & {"before", "pre"} else _SETTING):
         return None
     if "lr" in said or {"learning", "rate"} <= said:
         return "learning_rate"
@@ -163,7 +167,8 @@ def _is_loss(said: set[str]) -> bool:
 def may_stand_in(name: str) -> bool:
     """Whether a log with no loss might mean it by this name: "train", "train-rmse", "ppl"."""
     said = set(words(name))
-    return bool(said & (TRAINING | _STAND_INS)) and said <= TRAINING | _STAND_INS | _AVERAGED | {"1", "2"}
+    telling = TRAINING | _STAND_INS | ({"loss", "cost"} if "function" in said else set())
+    return bool(said & telling) and said <= telling | _AVERAGED | _OF_A_FORMULA
 
 
 def is_bookkeeping(name: str) -> bool:
@@ -217,6 +222,7 @@ def step_doubt(name: str) -> int | None:
         return 0
     first = name.split("/")[0]  # as in "global_step/max_steps"
     for said in (words(name), words(first) if "/max" in name else ()):
+        said = said[:-1] if said[1:] and said[-1] in _NUMBERING else said
         bare = " ".join(word for word in said if word not in TRAINING | _SECTIONS | {"no", "current", "cur"})
         if (rank := _STEP_RANKS.get(bare.removeprefix("time ") if "/" in name else bare)) is not None:
             return rank

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 
 from losscheck._core.startup import regex
@@ -11,23 +12,25 @@ _SHORTENED = {
     "val loss": "tel vloss",
     "loss": "perte perdida pérdida perda perdita verlust потери потеря",
     "train": "learn entrenamiento entraînement treino treinamento обучения обучении",
-    "val": "vali vld validación validacion validação validazione validierung валидации",
+    "test": "tst",
+    "val": "vali vld holdout validación validacion validação validazione validierung валидации",
     "grad norm": "gnorm gradnorm gn",
     "grad": "gradient gradients grads",
-    "lr": "learningrate",
+    "lr": "learningrate lrate",
     "approx kl": "approxkl",
     "policy kl": "policykl",
     "clip fraction": "clipfrac",
     "fraction": "frac",
     "reward": "rew rewards eprewmean",
-    "cross entropy": "crossentropy",
+    "cross entropy": "crossentropy xentropy",
+    "error": "fehler erreur erro errore ошибка",
     "epoch": "ep epo epochs época epoca époque epoque epoche эпоха",
     "iter": "itr itn iteración iteração itération итерация",
     "step": "paso passo étape schritt шаг",
     "avg": "avr promedio média moyenne средняя",
 }
 _UNSPACED = {
-    "loss": "损失 損失 손실",
+    "loss": "损失 損失 손실 kayıp Kayıp",
     "train": "训练 訓練 学習 훈련 학습",
     "val": "验证 驗證 検証 검증",
     "test": "测试 測試 テスト 테스트",
@@ -47,11 +50,22 @@ _TRANSLATED = regex("|".join(sorted(_TRANSLATIONS, key=len, reverse=True)))
 _WORD = regex(r"[A-Z]+(?![a-zß-ÿ])|[A-ZÀ-Þ]?[a-zß-ÿ]+|\d+|[^\W\d_a-zA-Z]+")
 # BasicSR writes l_pix, the DCGAN example errG, and pix2pix and CycleGAN only name the network.
 _UNSAID_LOSS = regex(r"^l_(?=[a-z]{2}|[gd]_)|^err(?=[GD]$)|^(?=[GD]_(?:GAN|L1|[AB]|real|fake)$)")
+_WHOLE_NAMES = {
+    "lr": r"l(earn)?[ _]rate",
+    "nll": r"neg(ative)?[ _]log[ _]?lik(elihood)?",
+    "train loss": r"t[ _]loss",
+    "val loss": r"(va|te|vl|cv)[ _]loss|loss[ _](va|te|vl|cv)",
+    "reward": r"(average)?ep(isode)?[ _]?ret(urn)?",
+}
+"""Their words mean other things in other names: "te" is a text encoder too."""
+_WHOLE_NAME = regex("|".join(_WHOLE_NAMES.values()), re.I)
 _GLUED_LOSS = regex(r"(?<=\w)loss$|^loss(?=[gd]$)")
 
 
 @lru_cache(maxsize=4096)
 def words(name: str) -> tuple[str, ...]:
+    if _WHOLE_NAME.fullmatch(name):
+        name = next(english for english, one in _WHOLE_NAMES.items() if re.fullmatch(one, name, re.I))
     name = _UNSAID_LOSS.sub("loss ", name)
     if not name.isascii():
         name = _TRANSLATED.sub(lambda found: f" {_TRANSLATIONS[found[0]]} ", name)

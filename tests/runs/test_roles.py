@@ -19,6 +19,8 @@ def table(names, values=(3.5, 2.5, 1.5)):
         ("loss,total_loss", "total_loss", "supervised", False),
         ("model/aux_loss,model/loss", "model/loss", "supervised", False),
         ("loss,batch_loss", "batch_loss", "supervised", False),
+        ("t_loss,v_loss", "t_loss", "supervised", False),
+        ("loss_cls,loss_reg,weighted_loss", "weighted_loss", "supervised", False),
         ("avg_loss,loss", "loss", "supervised", False),
         ("train/box_loss,train/cls_loss,val/box_loss", "sum of losses", "supervised", True),
         ("loss/value_avg,loss/policy_avg,objective/kl", "loss/policy_avg", "rl", True),

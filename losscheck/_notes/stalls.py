@@ -70,9 +70,9 @@ def _collapsed(context: Context) -> Note | None:
         return None
     loss = context.run.loss
     values = loss.value[curve.index]
-    start, end = middle(values[:LASTING_POINTS]), middle(values[-LASTING_POINTS:])
-    if end < -(SUDDEN_FALL**2) * abs(start) and values[-1] < 2 * values[len(values) * 3 // 4]:
-        message = f"The loss runs away below zero, to {number(values[-1])}. Check its sign, and its bounds."
+    # A likelihood goes below zero too, but it settles. This one still doubles.
+    if values[-1] < min(-SUDDEN_FALL * max(abs(values[0]), 1), 2 * values[len(values) // 2]):
+        message = f"The loss runs away below zero, to {number(values[-1])}. Check its sign and the labels."
         return Note("loss_collapse", message, "warning")
     highest_after = np.maximum.accumulate(values[::-1])[::-1]
     drops = np.flatnonzero(

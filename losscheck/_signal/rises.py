@@ -76,11 +76,14 @@ def follow(
     return Rise(start, back - 1, base, recovered=True)
 
 
-def ends_a_dip(curve: Curve, rise: Rise) -> bool:
+def ends_a_dip(curve: Curve, rise: Rise, bars: Bars) -> bool:
     """Whether the loss only goes back to a level that it had long held, as after a stretch of easy data."""
     if rise.end - rise.start < curve.window or rise.start < curve.span // 2:
         return False
     usual = quantile(curve.trend[max(0, rise.start - curve.span) : rise.start], DIP_SHARE)
     level = curve.trend[rise.start : rise.end + 1].max()
+    peak = curve.height[rise.start : rise.start + curve.window].max()
+    if peak - usual > max(log1p(bars.lone_rise), bars.noises * curve.calm_noise[rise.start]):
+        return False
     # Back at the first loss, the model has lost all that it had learned.
     return bool(level - usual < (usual - rise.base) / 2 and level < curve.height[0] - LEAST_EDGE)

@@ -28,7 +28,7 @@ def find_rises(curve: Curve, bars: Bars) -> list[Rise]:
         if high.mean() <= 0.5 or not high[: curve.window].any() or not (climb.rise.recovered or covered[-1]):
             covered[climb.rise.start : climb.rise.end + 1] = True
             climbs.append(climb.rise)
-    return [rise for rise in _joined(curve, jumps, climbs) if not ends_a_dip(curve, rise)]
+    return [rise for rise in _joined(curve, jumps, climbs, bars) if not ends_a_dip(curve, rise, bars)]
 
 
 def _from_before_creep(curve: Curve, jumps: list[Rise], bars: Bars) -> Iterator[Rise]:
@@ -48,7 +48,7 @@ def _from_before_creep(curve: Curve, jumps: list[Rise], bars: Bars) -> Iterator[
         yield jump
 
 
-def _joined(curve: Curve, jumps: list[Rise], climbs: list[Rise]) -> list[Rise]:
+def _joined(curve: Curve, jumps: list[Rise], climbs: list[Rise], bars: Bars) -> list[Rise]:
     """A rise is part of the one that it follows at once, or begins with, or is the end of a climb of."""
     joined: list[Rise] = []
     climb_at = None
@@ -59,7 +59,8 @@ def _joined(curve: Curve, jumps: list[Rise], climbs: list[Rise]) -> list[Rise]:
             at = climb_at if is_climb or not is_brief else None
             climb_at = None if at is not None else climb_at
         else:
-            at = len(joined) - 1 if joined and _adjoins(joined[-1], rise, curve.window, is_climb) else None
+            adjoins = joined and _adjoins(joined[-1], rise, curve.window, is_climb, bars)
+            at = len(joined) - 1 if adjoins else None
         if at is None:
             at = len(joined)
             joined.append(rise)
@@ -69,7 +70,9 @@ def _joined(curve: Curve, jumps: list[Rise], climbs: list[Rise]) -> list[Rise]:
     return joined
 
 
-def _adjoins(first: Rise, second: Rise, window: int, is_climb: bool) -> bool:
+def _adjoins(first: Rise, second: Rise, window: int, is_climb: bool, bars: Bars) -> bool:
     if second.start <= first.end:
-        return is_climb or second.start <= first.start + window
+        # A small rise that never ends is how the larger one began.
+        leads_in = not (first.recovered or second.recovered) and second.base - first.base < log1p(bars.climb)
+        return is_climb or leads_in or second.start <= first.start + window
     return second.start <= first.end + 1 + min(LULL_POINTS, first.end - first.start)

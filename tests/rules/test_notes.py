@@ -21,6 +21,7 @@ STAIRS = np.repeat([2, 1.4, 0.9], 200) * (1 + (STEADY - 1) / 5)
         ("no_progress", np.zeros(600), {"kind": "rl", "roles": {"grad_norm": np.zeros(600)}}),
         ("loss_collapse", bumped(decay(), 300, [1e-4] * 300), {"step_kind": "epoch"}),
         ("loss_collapse", -np.geomspace(1, 1e13, 600), {}),
+        ("loss_collapse", 0.7 - np.arange(60.0) ** 2, {}),
         ("loss_drift", bumped(decay(), 300, np.linspace(1, 1.3, 300)), {}),
         ("reward_fell", STEADY, {"kind": "rl", "roles": {"reward": np.sin(np.arange(600) / 130) * STEADY}}),
         ("new_stage", bumped(decay(), 300, [1.5] * 300), {"roles": {"seq_len": np.repeat([512, 2048], 300)}}),

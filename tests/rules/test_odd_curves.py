@@ -165,3 +165,13 @@ class TestRunningMeans:
 )
 def test_an_event_is_not_the_noise_of_a_log_of_a_few_epochs(loss, events):
     assert outline(judge(loss)) == events
+
+
+def test_a_spike_out_of_a_dip_is_a_spike():
+    loss = bumped(bumped(decay(1500), 900, [0.5] * 30), 930, [50])
+    assert [event.start_index for event in judge(loss).events] == [930]
+
+
+def test_a_small_lasting_rise_and_the_blow_up_after_it_are_one_event():
+    loss = bumped(bumped(decay(), 300, [1.25] * 300), 450, [100] * 150)
+    assert outline(judge(loss)) == [("divergence", 300, False)]

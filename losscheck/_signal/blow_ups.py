@@ -15,13 +15,16 @@ POLICY_LOSS_SIZE = 0.3
 SLOW_POWER = 3
 """Slow growth must reach the bar to this power, as a value loss grows with the returns."""
 OPENING_SHARE = 5
+SIGNED_HISTORY = 5
+"""A loss that crosses zero is next to it by chance, so fewer points do not show its size."""
 
 
 def find_blow_ups(loss: Floats, ratio: float, has_kl: bool, ends_in_nan: bool) -> Iterator[Departure]:
     """`loss` holds the finite points."""
     size = np.abs(loss)
     least = POLICY_LOSS_SIZE if has_kl or loss.min() <= 0 else 0.0
-    for found in find_departures(size, ratio, least, history=1):
+    history = SIGNED_HISTORY if loss.min() < 0 < loss.max() and not ends_in_nan else 1
+    for found in find_departures(size, ratio, least, history):
         # The first points do not show the size that the loss will settle at.
         if found.start >= MIN_RANGE or found.recovered or ends_in_nan:
             yield found

@@ -175,3 +175,7 @@ def test_a_spike_out_of_a_dip_is_a_spike():
 def test_a_small_lasting_rise_and_the_blow_up_after_it_are_one_event():
     loss = bumped(bumped(decay(), 300, [1.25] * 300), 450, [100] * 150)
     assert outline(judge(loss)) == [("divergence", 300, False)]
+
+
+def test_a_policy_loss_that_starts_next_to_zero_has_not_spiked():
+    assert judge([0.01, 0.6, -0.4, 0.02, 0.5, -0.7, 0.3, -0.1], kind="rl").verdict == "healthy"

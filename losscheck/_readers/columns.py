@@ -250,10 +250,13 @@ def _are_words(cells: Sequence[Any]) -> bool:
 
 
 def _unix_seconds(cells: Sequence[Any]) -> Floats | None:
-    """ISO dates, read as UTC."""
+    """Dates that open with the year, read as UTC. In any other, day and month cannot be told apart."""
     try:
-        moments = np.array([cell[: len("2024-03-01T10:00:00")] for cell in cells], dtype="datetime64[s]")
+        dates = [cell[:19].replace("/", "-") if cell[:4].isdigit() else "" for cell in cells]
+        moments = np.array(dates, dtype="datetime64[s]")
     except (ValueError, TypeError, KeyError, UserWarning):
+        return None
+    if np.isnat(moments).all():
         return None
     return np.where(np.isnat(moments), np.nan, moments.astype(np.float64))
 
@@ -262,7 +265,7 @@ def _pop_time(columns: dict[str, Column]) -> Column | None:
     for name, column in columns.items():
         if " ".join(words(name)) in _TIME:
             for unit in (1, 1000):
-                if _UNIX_SECONDS[0] < column.cells[0] / unit < _UNIX_SECONDS[1]:
+                if _UNIX_SECONDS[0] < np.fmax.reduce(column.cells[:_SAMPLED_CELLS]) / unit < _UNIX_SECONDS[1]:
                     return Column(column.rows, columns.pop(name).cells / unit)
     return None
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from losscheck._core.model import Log, Note, Series
+from losscheck._names import words
 from losscheck._storage.files import File
 from losscheck._storage.packing import PACKED_SUFFIX
 
@@ -21,7 +22,8 @@ def as_export(file: File, format_name: str, series: Mapping[str, Series]) -> Log
         rf"(\.(csv|json|txt)|{PACKED_SUFFIX})+$", "", re.split(r"[/\\]", file.name)[-1], flags=re.IGNORECASE
     )
     tag = re.split(r"[-_,]tag[-_]", stem)[-1]
-    named = {tag: replace(next(iter(series.values())), name=tag)} if series else {}
+    values = [one for name, one in series.items() if words(name) == ("value",)]
+    named = {tag: replace(values[0], name=tag)} if values else {}
     notes: tuple[Note, ...] = ()
     if any(len(one) == TENSORBOARD_SAMPLE for one in named.values()):
         message = (

@@ -46,7 +46,7 @@ def _read_trainer(file: File, options: ReadOptions) -> list[Log]:
     settings = file.head_text[: history.start()] + stream.rest
 
     def setting(name: str) -> float | None:
-        found = re.search(rf'"{name}"\s*:\s*([1-9]\d{{0,14}})\s*[,}}]', settings)
+        found = re.search(rf'"{name}"\s*:\s*"?([1-9]\d{{0,14}})(?:\.0)?"?\s*[,}}]', settings)
         return float(found[1]) if found else None
 
     log = records.logs("hf-trainer")[0]

@@ -44,7 +44,7 @@ def _read(file: File, options: ReadOptions) -> list[Log]:
         if order is not None and abs(order) < 2**53 and "value" in row:
             # A leading apostrophe is what keeps a spreadsheet from running the text.
             run, metric, text = (row.get(name, "").removeprefix("'") for name in ("run", "metric", "text"))
-            runs[run].add(int(order), segment, step, time, metric, row.get("role", ""), value, text)
+            runs[run].add(int(order), segment, step, time, metric.strip(), row.get("role", ""), value, text)
     return [run.log(file, name if len(runs) > 1 else None) for name, run in runs.items()]
 
 

@@ -223,20 +223,19 @@ class _Table:
         if self._too_wide and not runs[0][1]:
             reason = f"line {self._too_wide[0]} has more cells than the header; quote cells with a delimiter"
             raise LogError(file.name, reason)
-        if {words(name) for name in names} >= {("wall", "time"), ("step",), ("value",)}:
-            values = {name: one for name, one in runs[0][1].items() if words(name) == ("value",)}
-            if values and len(runs) == 1:
-                return [as_export(file, "tensorboard-csv", values)]
-        if exported := wandb_runs(runs[0][1]):
-            return [Log("wandb-csv", (file.name,), series, label=run) for run, series in exported.items()]
-        log = Log("csv", (file.name,), {}, tuple(self._marks), facts=facts_from_keys(names))
         notes = self._columns.notes
         if self._too_wide:
             notes.append(left_out("Rows with more cells than the header", self._too_wide))
         if self._widened_at:
             message = f"From line {min(self._widened_at.values()):,}, rows end in cells that have no name."
             notes.append(Note("unnamed_column", f"{message} Those were not read: add them to the header."))
-        log = replace(log, notes=tuple(notes))
+        is_export = {words(name) for name in names} >= {("wall", "time"), ("step",), ("value",)}
+        if is_export and len(runs) == 1 and (log := as_export(file, "tensorboard-csv", runs[0][1])).series:
+            return [replace(log, notes=(*notes, *log.notes))]
+        if exported := wandb_runs(runs[0][1]):
+            log = Log("wandb-csv", (file.name,), {}, notes=tuple(notes))
+            return [replace(log, series=series, label=run) for run, series in exported.items()]
+        log = Log("csv", (file.name,), {}, tuple(self._marks), tuple(notes), facts_from_keys(names))
         return [replace(log, series=series, label=label) for label, series in runs]
 
 

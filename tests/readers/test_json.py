@@ -175,3 +175,14 @@ def test_a_trainer_state_tells_whether_its_training_ended():
     for write in WRITERS:
         closed = run_of(write([*history(6), {"step": 6, "train_runtime": 1.5, "train_loss": 2.0}]))
         assert ("finish" in [mark.kind for mark in closed.marks], closed.facts.snapshot) == (True, None)
+
+
+def test_an_exports_time_is_never_its_value():
+    run = run_of("[[5, 1, 2.5], [6, 2, 2.25], [7, 3, 2.0]]", "run-tag-loss.json")
+    assert points(run) == [(1, 2.5), (2, 2.25), (3, 2.0)]
+
+
+@pytest.mark.parametrize("planned", ["400", "400.0", '"400"'])
+def test_the_trainers_plan_however_it_was_saved(planned):
+    state = f'{{"log_history": [{{"loss": 2.5, "step": 1}}], "max_steps": {planned}}}'
+    assert run_of(state).facts.planned_steps == 400

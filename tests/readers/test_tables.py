@@ -154,3 +154,23 @@ def test_a_summary_of_a_sweep_is_no_curve(text):
 )
 def test_settings_in_a_log_make_no_summary(text):
     assert run_of(text).loss.value.tolist() == [2.5, 2.25, 1.75]
+
+
+def test_what_every_first_cell_begins_with_is_no_prefix():
+    quoted = '"Step","a - loss"\n' + "".join(f'"{step}","2.{step}"\n' for step in range(10, 50, 10))
+    assert points(run_of(quoted)) == [(10, 2.1), (20, 2.2), (30, 2.3), (40, 2.4)]
+    named = "run_id,step,loss\n" + "".join(f"run_{run},{step},2.5\n" for step in (1, 2, 3) for run in (7, 8))
+    assert [len(run.loss) for run in runs_of(named)] == [3, 3]
+
+
+@pytest.mark.parametrize("header", ["Wall time,Step,Value", "_time,Step,a - loss"])
+def test_an_export_says_what_it_left_out(header):
+    run = run_of(f"{header}\n1.7e9,1,2.5\n1.7e9,2,about 2\n1.7e9,3,2.25\n", "run-tag-loss.csv")
+    assert (points(run), codes(run)) == ([(1, 2.5), (3, 2.25)], ["damaged"])
+
+
+@pytest.mark.parametrize("units", ["", "UTC,,nats\n"])
+@pytest.mark.parametrize("day", ["2024-03-01 ", "2024/03/01 ", "2024-03-01T"])
+def test_a_date_that_opens_with_the_year_is_the_time(day, units):
+    run = run_of(f"time,step,loss\n{units}{day}00:00:00,1,2.5\n{day}00:00:30,2,2.25\n")
+    assert run.loss.time.tolist() == [1709251200, 1709251230]

@@ -48,8 +48,10 @@ def _common_start(lines: list[str], known: Prefixes) -> re.Pattern[str] | None:
         shared.pop()
     # The space before the first cell is what aligns it under its name.
     pattern = re.compile(r"^\s*" + "".join(shared).removesuffix(r"\s+") + r"\s?")
-    found = pattern.match(lines[0])
-    return pattern if found and found[0][known.of(lines[0]).end :].strip(" \t|│┃") else None
+    # A quote, or the "run_" of "run_id" and "run_7", is the start of a cell.
+    if not (found := pattern.match(lines[0])) or not found[0].endswith(tuple(" \t])>:|")):
+        return None
+    return pattern if found[0][known.of(lines[0]).end :].strip(" \t|│┃") else None
 
 
 def _longer(known: Prefix, pattern: re.Pattern[str], line: str) -> Prefix:

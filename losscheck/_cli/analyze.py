@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from losscheck._cli import options
+from losscheck._cli.ci_files import ci_options, write_ci_files
 from losscheck._cli.gate import exit_status, level_of
 from losscheck._cli.output import HTML, writing, writing_text
 from losscheck._cli.progress import progress_bar
@@ -19,6 +20,7 @@ from losscheck._core.settings import Settings
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a bug report or a CI summary.")
 @options.plot_option
 @click.option("--html", type=HTML, metavar="FILE", help="Also save one page that works offline.")
+@ci_options
 @click.option(
     "--verify", is_flag=True, help="Read the checkpoints, and recommend none that is damaged or not finite."
 )
@@ -33,6 +35,8 @@ def analyze(
     markdown: bool,
     plot: str | None,
     html: str | None,
+    junit: str | None,
+    sarif: str | None,
     verify: bool,
     before: int,
     after: int,
@@ -70,6 +74,7 @@ def analyze(
 
     # Files come first, so that they are saved even where the reader of a pipe stops early.
     inputs = [*paths, *(path for run in runs for path in run.paths), *(log.path for log in skipped)]
+    write_ci_files(junit, sarif, reports, skipped, fail_on, inputs)
     if plot is not None:
         from losscheck._reports.figure.analysis import save_figure
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import click
 
 from losscheck._cli import options
+from losscheck._cli.ci_files import ci_options, write_ci_files
 from losscheck._cli.fleet_options import Fleet, fleet_options
 from losscheck._cli.gate import exit_status, level_of
 from losscheck._cli.output import CSV, HTML, writing_text
@@ -22,6 +23,7 @@ ORDERS = ("severity", "steps-lost", "final-loss", "rank", "name")
 @options.json_option
 @click.option("--csv", type=CSV, metavar="FILE", help="Also save one row a run.")
 @click.option("--html", type=HTML, metavar="FILE", help="Also save one page that works offline.")
+@ci_options
 @click.option(
     "--verdict", "verdicts", multiple=True, metavar="NAME", help="Show only runs with this verdict."
 )
@@ -46,6 +48,8 @@ def scan(
     as_json: bool,
     csv: str | None,
     html: str | None,
+    junit: str | None,
+    sarif: str | None,
     verdicts: tuple[str, ...],
     kinds: tuple[str, ...],
     causes: tuple[str, ...],
@@ -84,6 +88,7 @@ def scan(
         *(path for run in whole.runs for path in run.paths),
         *(log.path for log in whole.skipped),
     ]
+    write_ci_files(junit, sarif, whole.runs, whole.skipped, fail_on, inputs)
     if csv is not None:
         from losscheck._reports.data.csv_report import write_scan
 

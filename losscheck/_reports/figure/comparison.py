@@ -43,7 +43,8 @@ def _heading(sheet: Sheet, view: ComparisonView) -> None:
     (only,) = view.runs
     left = sheet.headline(only.verdict, only.tone, only.headline)
     for label, sentences in only.entries:
-        sheet.write(f"{label}: {'; '.join(sentences)}", left, LINE_CHARS - 15)
+        for line in ["; ".join(sentences)] if label == "Settings" else sentences:
+            sheet.write(f"{label}: {line}", left, LINE_CHARS - 15)
     sheet.depth += 0.1
 
 

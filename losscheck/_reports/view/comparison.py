@@ -17,7 +17,7 @@ from losscheck._core.results import ScoreRole, Verdict
 from losscheck._core.words import capital, count, named_step, number, percent, unit
 from losscheck._reports.view.answer import Entry, filled
 from losscheck._reports.view.chart import COLOURS, Trace, widened
-from losscheck._reports.view.scale import Scale, fit_scale
+from losscheck._reports.view.scale import Scale, close_scale
 from losscheck._reports.view.timeline import Timeline
 
 TONES: dict[Result, Verdict] = {
@@ -30,6 +30,7 @@ TONES: dict[Result, Verdict] = {
 RUN_COLOURS = ("#1f5fbf", "#d9660b", "#8250df", "#12a19a", "#b0457d", "#7d7a00")
 DRAWN_POINTS = 200
 """A longer curve is drawn as this many means: one band of noise would hide the other."""
+OPENING_SHARE = 0.05
 SAME_SPEED = 1.1
 """Two timings of one job differ by several percent."""
 MAX_SETTINGS = 12
@@ -83,9 +84,9 @@ class Overlay:
             for name, colour, series in zip(self.names, self.colours, found, strict=True)
             if series
         ]
-        x, values = np.concatenate([one.x for one in traces]), np.concatenate([one.value for one in traces])
         is_averaged = any(len(series) > DRAWN_POINTS for series in found if series)
-        return OverlayPanel(METRIC_WORDS[role] + ", averaged" * is_averaged, traces, fit_scale(x, values))
+        scale = _scale(traces, [one for one, series in zip(curves, found, strict=True) if series])
+        return OverlayPanel(METRIC_WORDS[role] + ", averaged" * is_averaged, traces, scale)
 
 
 class ComparedView:
@@ -125,6 +126,17 @@ def _trace(name: str, colour: str, series: Series) -> Trace:
     return Trace(name, colour, x, values)
 
 
+def _scale(traces: Sequence[Trace], curves: Sequence[Curves]) -> Scale:
+    """Fitted to where gaps are judged. The opening fall or a blow-up would squeeze them into one line."""
+    parts = []
+    for trace, one in zip(traces, curves, strict=True):
+        sound = trace.x < min((at for at, _ in one.failures), default=np.inf)
+        parts.append(trace.value[sound][int(OPENING_SHARE * sound.sum()) :])
+    usual = np.concatenate(parts)
+    usual = usual if np.isfinite(usual).any() else np.concatenate([trace.value for trace in traces])
+    return close_scale(usual, np.ones(len(usual), dtype=bool))
+
+
 def _gap(gap: Gap) -> str:
     digits = 4 if number(gap.run) == number(gap.baseline) else 3
     share, allowed = gap.share(gap.difference), gap.share(gap.allowance)
@@ -133,7 +145,7 @@ def _gap(gap: Gap) -> str:
     else:
         size, allowance = "+" * (share >= 0) + percent(round(share, 5) + 0), percent(allowed)
     levels = f"{number(gap.baseline, digits)} → {number(gap.run, digits)}"
-    return f"{gap.metric} {levels}, {size} (the same within ±{allowance})"
+    return f"{gap.metric} {levels}, {size} (same if within ±{allowance})"
 
 
 def _speed(time_ratio: float) -> str:

@@ -1,0 +1,45 @@
+"""Runs as JUnit XML, which CI services show as tests: one test a run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from losscheck._core.results import Report, Skipped, Summary
+from losscheck._core.summary import summarize
+from losscheck._core.words import printable
+from losscheck._reports.view.report import SummaryView
+
+
+def junit_xml(runs: Sequence[Report | Summary], failing: Sequence[bool], skipped: Sequence[Skipped]) -> str:
+    suite = Element("testsuite", name="losscheck")
+    for judged, fails in zip(runs, failing, strict=True):
+        run = summarize(judged) if isinstance(judged, Report) else judged
+        view, case = SummaryView(run), _case(suite, run.name)
+        lines = [f"{label}: {sentence}" for label, sentences in view.answer for sentence in sentences]
+        lines += [one.line for one in (*view.detailed, *view.listed)] + [view.rest] * bool(view.rest)
+        text = "\n".join(map(_legal, [view.headline, *lines]))
+        if fails:
+            SubElement(case, "failure", type=run.verdict, message=_legal(view.headline)).text = text
+        elif run.verdict == "inconclusive":
+            SubElement(case, "skipped", message=_legal(view.headline))
+        else:
+            SubElement(case, "system-out").text = text
+    for log in skipped:
+        SubElement(_case(suite, log.path), "error", type="unread", message=_legal(log.reason))
+    for count, tag in (("tests", "."), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
+    root = Element("testsuites")
+    root.append(suite)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _case(suite: Element, name: str) -> Element:
+    return SubElement(suite, "testcase", classname="losscheck", name=_legal(name))
+
+
+def _legal(text: str) -> str:
+    """XML has no way to write a control character, U+FFFE or U+FFFF."""
+    return printable(text).translate({0xFFFE: "\ufffd", 0xFFFF: "\ufffd"})

@@ -1,0 +1,88 @@
+"""LOSSCHECK_SARIF_SCHEMA and LOSSCHECK_JUNIT_SCHEMA name schemas to validate against, with xmlschema."""
+
+import json
+import os
+from pathlib import Path
+from xml.etree import ElementTree
+
+import jsonschema
+import numpy as np
+import pytest
+
+import losscheck
+from tests.helpers import SAMPLES, cli
+from tests.runs.trees import LFS_POINTER, console, loss, table, write
+
+ODD = 'a <b> & "c" [d](e) {0} \x1b#\uffff'
+
+
+@pytest.fixture
+def runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, spiked = loss(1, 200), loss(2, 200)
+    failed[150:] = np.nan
+    spiked[120:123] += 6
+    console(tmp_path / "runs/failed.log", failed)
+    table(tmp_path / f"runs/{ODD}.csv", spiked)
+    table(tmp_path / "runs/healthy.csv", loss(3))
+    table(tmp_path / "runs/short.csv", loss(4)[:2])
+    write(tmp_path / "runs/lfs/trainer_state.json", LFS_POINTER)
+    return "runs"
+
+
+def saved(*arguments):
+    status = cli(*arguments, "--junit", "runs.xml", "--sarif", "runs.sarif").exit_code
+    return status, ElementTree.parse("runs.xml").find("testsuite"), json.loads(Path("runs.sarif").read_text())
+
+
+@pytest.mark.parametrize("command", ["analyze", "scan"])
+def test_each_run_is_a_test(runs, command):
+    status, suite, _ = saved(command, runs)
+    assert status == 0
+    assert suite.attrib == {"name": "losscheck", "tests": "5", "failures": "1", "errors": "1", "skipped": "1"}
+    failure = suite.find("testcase[@name='failed.log']/failure")
+    assert "NaN at step 1,510" in failure.get("message")
+    assert "Checkpoint:" in failure.text
+
+
+def test_the_tests_fail_as_the_gate_does_whatever_the_filters(runs):
+    status, suite, _ = saved("scan", runs, "--fail-on", "unstable", "--verdict", "healthy")
+    assert (status, suite.get("failures")) == (1, "2")
+
+
+def test_each_event_is_an_alert_at_its_line(runs):
+    (run,) = saved("analyze", runs)[2]["runs"]
+    alerts = {result["ruleId"]: result for result in run["results"]}
+    assert {rule: alerts[rule]["level"] for rule in alerts} == {
+        "nan": "error",
+        "spike": "warning",
+        "unread": "error",
+    }
+    assert {rule["id"] for rule in run["tool"]["driver"]["rules"]} == set(alerts)
+    assert alerts["nan"]["locations"][0]["physicalLocation"] == {
+        "artifactLocation": {"uri": "runs/failed.log"},
+        "region": {"startLine": 151},
+    }
+    assert r"\[d\](e) {{0}}" in alerts["spike"]["message"]["text"]
+    assert " " not in alerts["spike"]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"]
+
+
+def test_the_files_can_be_replaced_and_are_no_runs(runs):
+    for _ in range(2):
+        assert cli("scan", runs, "--junit", "runs/junit.txt", "--sarif", "runs/sarif.json").exit_code == 0
+    scan = losscheck.scan(runs)
+    assert (len(scan.runs), len(scan.skipped)) == (4, 1)
+    assert cli("scan", runs, "--junit", "runs/healthy.csv").exit_code == 2
+
+
+@pytest.mark.skipif("LOSSCHECK_SARIF_SCHEMA" not in os.environ, reason="the schemas are not given")
+@pytest.mark.parametrize("command", ["analyze", "scan"])
+def test_the_files_fit_their_schemas(runs, command):
+    import xmlschema
+
+    document = saved(command, runs, SAMPLES)[2]
+    schema = json.loads(Path(os.environ["LOSSCHECK_SARIF_SCHEMA"]).read_text(encoding="utf-8"))
+    jsonschema.validate(document, schema, format_checker=jsonschema.FormatChecker())
+    xmlschema.validate("runs.xml", os.environ["LOSSCHECK_JUNIT_SCHEMA"])
+    prints = [json.dumps(result["partialFingerprints"]) for result in document["runs"][0]["results"]]
+    assert len(set(prints)) == len(prints) > 20

@@ -11,7 +11,7 @@ from losscheck._core.words import printable
 from losscheck._fleet.query import Query
 from losscheck._reports.html.analysis import analysis_html
 from losscheck._reports.html.scan import scan_html
-from losscheck._reports.view.report import AnalysisView
+from losscheck._reports.view.report import AnalysisView, Limits
 from tests.helpers import SAMPLES, cli, decay, make_run
 from tests.reports import made
 
@@ -100,6 +100,16 @@ def test_every_event_can_be_stepped_to_with_its_chart_and_window_in_view(visit, 
     assert "Shuffle the data." in page.inner_text(".pane")
     assert axis(page) == pytest.approx([71, 96], abs=1)
     assert all(in_view(page, part) for part in (".stepper", ".canvas", ".window"))
+
+
+def test_past_the_limit_the_worst_events_are_stepped_through_and_the_rest_counted(visit, monkeypatch):
+    monkeypatch.setattr("losscheck._reports.html.analysis.LIMITS", Limits(3, 0, stand_alone=True))
+    page = visit(page_of(made.many_spikes(10)))
+    for _ in range(2):
+        page.click("[name=previous]")
+    assert page.inner_text(".pane h2").startswith("8. ")
+    assert page.is_disabled("[name=previous]")
+    assert "These are the worst 3. Not shown: 7 spikes." in page.inner_text("main")
 
 
 def test_a_zoom_fits_every_panel_and_a_double_click_undoes_it(visit):

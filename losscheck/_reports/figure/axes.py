@@ -24,6 +24,8 @@ MARGIN = 0.06
 """Of the height, above and below the scale. Markers for what cannot be drawn sit in it."""
 MAX_DOTTED_POINTS = 80
 MAX_MARKERS = 80
+SHADED_PLACES = 300
+"""Across a panel. Events that fall on the same ones are shaded once, or thousands would hide the curve."""
 LABEL_SHARE_PER_CHAR = 0.009
 """Of the width of a full panel."""
 
@@ -187,6 +189,10 @@ def _reach(scale: Scale) -> tuple[float, float]:
 
 def _shade(axes: Axes, spans: Sequence[Span]) -> None:
     """The outline keeps an event of one point visible."""
+    left, right = axes.get_xlim()
+    places = SHADED_PLACES / (right - left)
+    distinct = {(int(one.left * places), int(one.right * places), one.colour): one for one in spans}
+    spans = list(distinct.values())
     boxes = [[(span.left, -1), (span.right, -1), (span.right, 2), (span.left, 2)] for span in spans]
     colours = [span.colour for span in spans]
     shading = PolyCollection(

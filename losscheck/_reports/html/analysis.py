@@ -12,16 +12,14 @@ from losscheck._reports.html.page import curve_json, render, scale_json
 from losscheck._reports.view.chart import Panel
 from losscheck._reports.view.report import AnalysisView, Limits, ReportView
 
-MAX_WHOLE_WINDOWS = 300
-"""With more events, their windows are abridged as in the terminal, so that the page still opens at once."""
+LIMITS = Limits(detailed=500, listed=0, stand_alone=True)
+"""Nobody steps through more events of one run, and each costs a diagnosis and 2 kB."""
 ZOOM_POINTS = 400
 """A zoom shows this much of an event. Of a longer one, the onset would be a dot."""
 
 
 def analysis_html(analysis: AnalysisView) -> str:
-    events = sum(len(report.events) for report in analysis.reports)
-    abridged = analysis.abridged and events > MAX_WHOLE_WINDOWS
-    views = replace(analysis, abridged=abridged).runs(Limits(detailed=events, stand_alone=True))
+    views = replace(analysis, abridged=False).runs(LIMITS)
     return render("analysis.html.j2", analysis=analysis, views=views, charts=list(map(_chart, views)))
 
 

@@ -10,9 +10,9 @@ function setUp(section, chart) {
 
   async function choose(number, zoomed = true) {
     choice.value = number;
-    previous.disabled = number === 1;
-    next.disabled = number === spans.size;
-    pane.replaceChildren(templates[number - 1].content.cloneNode(true));
+    previous.disabled = choice.selectedIndex === 0;
+    next.disabled = choice.selectedIndex === spans.size - 1;
+    pane.replaceChildren(templates[choice.selectedIndex].content.cloneNode(true));
     const [table, start] = [pane.querySelector(".window"), pane.querySelector(".during")];
     table.scrollTop = start.offsetTop - table.clientHeight * 0.55;
     if (zoomed) stepper.scrollIntoView();
@@ -20,10 +20,10 @@ function setUp(section, chart) {
     await plot.zoom(zoomed ? spans.get(number).zoom : null, spans.get(number));
   }
 
-  const current = () => Number(choice.value);
+  const current = (offset = 0) => Number(choice.options[choice.selectedIndex + offset].value);
   choice.addEventListener("change", () => choose(current()));
-  previous.addEventListener("click", () => choose(current() - 1));
-  next.addEventListener("click", () => choose(current() + 1));
+  previous.addEventListener("click", () => choose(current(-1)));
+  next.addEventListener("click", () => choose(current(1)));
   zoom.addEventListener("click", () => choose(current()));
   whole.addEventListener("click", () => choose(current(), false));
   element.addEventListener("pick", ({ detail }) => choose(detail.number));

@@ -52,7 +52,8 @@ def advise(
         back = (
             f"after {count(event.steps_lost, unit(context.run.step_kind))}" if event.steps_lost else "at once"
         )
-        yield f"Nothing needs doing: the run was back {back}."
+        nothing = "For this one, nothing" if context.shared.has_failed else "Nothing"
+        yield f"{nothing} needs doing: the run was back {back}."
         yield f"If it keeps happening, {action}. Failing that, {fallback}."
     elif event.kind == "spike" and not event.recovered:
         yield "The log ends here, too soon to tell. Let the run go on."
@@ -117,13 +118,13 @@ def _restart(
 def _plan(context: EventContext, suspects: Sequence[str]) -> Sequence[str]:
     event, facts, plans = context.event, context.shared.facts, catalogue()["plans"]
     cause = suspects[0] if suspects else event.cause
+    may_be_lamb = facts.optimizer in (None, "lamb")
+    is_large = facts.optimizer == "lamb" or (facts.workers or 1) > 1 or facts.batch_size
     situations = {
         # These have so few flags that the cause hardly matters.
         f"{facts.framework}_resume": cause == "optimizer_state_lost",
         f"{facts.framework}": True,
-        "large_batch"
-        if facts.optimizer == "lamb" or (facts.workers or 1) > 1 or facts.batch_size
-        else "maybe_large_batch": facts.framework == "tensorflow"
+        "large_batch" if is_large and may_be_lamb else "maybe_large_batch": facts.framework == "tensorflow"
         and context.rule.is_nan
         and not event.recovered,
         "nan_from_start": context.rule.is_nan

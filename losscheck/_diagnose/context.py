@@ -54,6 +54,10 @@ class RunContext:
         return median_stride(self.run.loss.step)
 
     @cached_property
+    def has_failed(self) -> bool:
+        return not all(event.recovered for event in self.events)
+
+    @cached_property
     def is_excerpt(self) -> bool:
         """Whether the log begins in mid-run, so that its first points are not the run's."""
         steps = self.run.loss.step

@@ -212,3 +212,7 @@ def test_a_change_that_a_resume_would_undo_says_how_to_make_it_hold(framework, p
 def test_starting_again_needs_a_new_folder_where_the_old_one_is_resumed(framework):
     said = advice(DIVERGED, facts=Facts(framework), checkpoints=SAVED[1:])
     assert "in the old one, it resumes the broken run" in said
+
+
+def test_a_cheap_spike_does_not_speak_for_a_run_that_failed_later():
+    assert advice(bumped(DIVERGED, 200, [3])).startswith("For this one, nothing needs doing")

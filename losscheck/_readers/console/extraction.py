@@ -12,11 +12,21 @@ import numpy as np
 from losscheck._core.model import Floats, Ints, Mark
 from losscheck._core.startup import immutable, regex
 from losscheck._endings import in_context
+from losscheck._names import role_of
 from losscheck._readers.columns import Column
 from losscheck._readers.console.counts import BAR
 from losscheck._readers.console.numbers import Chars, numbers_at, padded, texts_at, times_at
 from losscheck._readers.console.shapes import Shapes
-from losscheck._readers.console.template import ELAPSED, SECTION, Field, Statement, Template, template_of
+from losscheck._readers.console.template import (
+    ELAPSED,
+    EPOCHS,
+    SECTION,
+    TOTALS,
+    Field,
+    Statement,
+    Template,
+    template_of,
+)
 from losscheck._readers.messages import mark_of
 from losscheck._readers.wrappers.prefixes import MAX_PREFIX_CHARS, RANK_TAG, Prefix, Prefixes
 from losscheck._readers.wrappers.stamps import Stamps, rank_in
@@ -69,23 +79,30 @@ class Extractor:
     _parts: dict[int, list[Column]] = field(default_factory=lambda: defaultdict(list))
     _plans: dict[bytes, _Plan] = field(default_factory=dict)
     _redraws: list[Ints] = field(default_factory=list)
-    _rows: int = 0
+    _rows: int = 1
+    """From 1, so that a log with no redraws needs no second array for its line numbers."""
 
     def finish(self) -> tuple[dict[Key, Column], Stamps]:
         """Columns with the same rows share that array."""
         columns: dict[Key, Column] = {}
-        by_length: dict[int, Ints] = {}
+        joined_rows: dict[tuple[int, ...], Ints] = {}
+        # The parts of the rows outlive the loop, so that their ids stay theirs.
+        row_parts = {index: [part.rows for part in parts] for index, parts in self._parts.items()}
         for key, index in self._keys.items():
-            if parts := self._parts.pop(index, None):
-                column = Column.joined(parts)
-                rows = by_length.setdefault(len(column.rows), column.rows)
-                columns[key] = Column(rows, column.cells) if np.array_equal(rows, column.rows) else column
+            if not (parts := self._parts.pop(index, None)):
+                continue
+            if key == SECTIONS:
+                columns[key] = Column.joined(parts)
+                continue
+            if (ids := tuple(map(id, row_parts[index]))) not in joined_rows:
+                joined_rows[ids] = np.concatenate(row_parts[index])
+            columns[key] = Column(joined_rows[ids], _joined([part.cells for part in parts], key[1]))
         times, redraws = columns.pop(_TIMES, None), np.concatenate([np.zeros(0, np.int64), *self._redraws])
         return columns, Stamps(
             times and Column(times.rows, past_midnights(times.cells)),
             columns.pop(_PROCESSES, None),
             list(self._process_names),
-            lambda rows: rows + 1 - np.searchsorted(redraws, rows) if len(redraws) else rows + 1,
+            lambda rows: rows - np.searchsorted(redraws, rows) if len(redraws) else rows,
         )
 
     def template(self, line: str) -> Template | None:
@@ -220,6 +237,16 @@ class Extractor:
         names, which = texts_at(data, starts, lengths)
         known = self._process_names
         return np.array([known.setdefault(name, len(known)) for name in names], dtype=np.int64)[which]
+
+
+def _joined(parts: list[Floats], name: str) -> Floats:
+    """A setting that is printed on every line and never changes takes no memory."""
+    is_setting = name in (*TOTALS, EPOCHS) or role_of(name) in ("batch_size", "loss_scale", "skipped_steps")
+    if is_setting and all(
+        part[0] == parts[0][0] and (part.strides == (0,) or len(part) == 1) for part in parts
+    ):
+        return np.broadcast_to(parts[0][0], sum(map(len, parts)))
+    return np.concatenate(parts)
 
 
 def _numbered_keys(fields: tuple[Field, ...]) -> re.Pattern[bytes] | None:

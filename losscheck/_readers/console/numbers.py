@@ -27,7 +27,10 @@ def numbers_at(data: Chars, starts: Ints, lengths: Ints) -> Floats:
     cells = _as_cells(chars)
     # Totals, scales and batch sizes stay the same for long, and parsing costs more than comparing.
     is_new = np.append(True, cells[1:] != cells[:-1])
-    return _parsed(chars) if is_new.all() else _parsed(chars[is_new])[np.cumsum(is_new) - 1]
+    if is_new.all():
+        return _parsed(chars)
+    values = _parsed(chars[is_new])
+    return values[np.cumsum(is_new) - 1] if len(values) > 1 else np.broadcast_to(values[0], len(chars))
 
 
 def times_at(data: Chars, starts: Ints, lengths: Ints) -> Floats:

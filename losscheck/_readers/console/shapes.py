@@ -6,7 +6,10 @@ offsets, so each shape is parsed once, and numpy cuts out the numbers of all its
 
 from __future__ import annotations
 
+import io
 import re
+from itertools import compress
+from operator import ne
 
 import numpy as np
 
@@ -39,16 +42,18 @@ class Shapes:
         self.redrawn = np.frombuffer(data, np.uint8)[self._ends] != ord("\n")
 
     def _group(self, text: bytes) -> None:
-        shapes = text.split(b"\n")[:-1]
+        shapes = io.BytesIO(text).readlines()  # four times as fast as `split`
+        # Comparing with the row above is far cheaper than hashing.
+        is_new = bytes(map(ne, shapes, [b"", *shapes]))
+        changes = np.flatnonzero(np.frombuffer(is_new, np.bool_))
         self.firsts: dict[bytes, int] = {}
         """The first row of each shape."""
-        self.like = np.fromiter(
-            map(self.firsts.setdefault, shapes, range(len(shapes))), np.int64, len(shapes)
-        )
+        firsts = map(self.firsts.setdefault, compress(shapes, is_new), changes.tolist())
+        self.like = np.fromiter(firsts, np.int64, len(changes)).repeat(np.diff(changes, append=len(shapes)))
         """For each row, the first with its shape."""
         lengths = np.zeros(len(shapes), dtype=np.int64)
         lengths[list(self.firsts.values())] = list(map(len, self.firsts))
-        self._lengths = lengths[self.like]
+        self._lengths = lengths[self.like] - 1
         self._starts = np.cumsum(self._lengths + 1) - self._lengths - 1
 
     def line(self, row: int) -> bytes:
@@ -72,8 +77,8 @@ def _shape_of(data: bytes) -> bytes:
     """Three times as fast as `bytes.translate`."""
     chars = np.frombuffer(data, np.uint8)
     digits = chars - np.uint8(ord("0"))
-    digits *= digits < 10
-    return (chars - digits).tobytes().replace(b"\r", b"\n")
+    digits *= (digits < 10).view(np.uint8)
+    return np.subtract(chars, digits, out=digits).tobytes().replace(b"\r", b"\n")
 
 
 def _squeezed_out(text: bytes) -> tuple[Ints, Ints]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from losscheck._core.model import Mark
 from losscheck._core.startup import regex
@@ -44,6 +44,13 @@ def console_rows(
                 yield held
             held = number, cells
     yield from filter(None, [held])
+
+
+def planned_epochs(sample: Mapping[str, Sequence[object]]) -> float | None:
+    """From the cells of the epoch's column, where they read "96/100"."""
+    cells = (str(cells[0]) for name, cells in sample.items() if role_of(name) == "epoch" and len(cells))
+    found = re.fullmatch(r" *\d+/(\d{1,9}) *", next(cells, ""))
+    return float(found[1]) if found else None
 
 
 def _is_row(cells: list[str]) -> bool:

@@ -19,7 +19,7 @@ from losscheck._core.startup import regex
 from losscheck._names import role_of, step_doubt, words
 from losscheck._readers.cells import COMPARED_CELLS, cut_note, decimal_marks, is_cut, to_number
 from losscheck._readers.columns import Columns, left_out
-from losscheck._readers.console_table import console_rows
+from losscheck._readers.console_table import console_rows, planned_epochs
 from losscheck._readers.exports import as_export, wandb_runs
 from losscheck._readers.format import Format
 from losscheck._readers.frameworks import facts_from_keys
@@ -235,7 +235,8 @@ class _Table:
         if exported := wandb_runs(runs[0][1]):
             log = Log("wandb-csv", (file.name,), {}, notes=tuple(notes))
             return [replace(log, series=series, label=run) for run, series in exported.items()]
-        log = Log("csv", (file.name,), {}, tuple(self._marks), tuple(notes), facts_from_keys(names))
+        facts = replace(facts_from_keys(names), planned_epochs=planned_epochs(self._columns.sample))
+        log = Log("csv", (file.name,), {}, tuple(self._marks), tuple(notes), facts)
         return [replace(log, series=series, label=label) for label, series in runs]
 
 

@@ -142,7 +142,7 @@ def test_extracting_by_shape_equals_parsing_each_line(many_shapes, lines, turn):
     other_digits = str.maketrans("0123456789", "0123456789"[turn:] + "0123456789"[:turn])
     lines += [line.translate(other_digits) for line in lines] + [line.replace(".", ".75") for line in lines]
     expected = {}
-    for row, line in enumerate(lines):
+    for row, line in enumerate(lines, 1):
         template = template_of(line)
         for name, sign, start, end in template.fields if template else ():
             expected.setdefault((template.kind, name, sign), []).append(

@@ -55,6 +55,9 @@ def _read_in_order(file: File, options: ReadOptions) -> tuple[Log, Floats]:
     if not (selected := select(candidates_of(columns, stamps), options.metric)):
         return _without_loss(log, extractor.marks, columns), np.zeros(0)
     main, series = selected
+    bars = Frames.of(columns, (PLAIN_BAR,)) if np.isnan(main.planned_steps) else None
+    if frames := bars and bars.spanning(main.series):
+        main = replace(main, planned_steps=frames.total[-1], frames=frames)
     preamble = _preamble(file, int(stamps.lines_of(main.series.order[:1])[0]))
     facts = replace(
         with_arguments(facts_from_text(extractor.examples[main.key], preamble), dumped_arguments(preamble)),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from losscheck._core.model import Floats, Ints, Mark
+from losscheck._core.model import Floats, Ints, Mark, Series
 from losscheck._core.startup import immutable
 from losscheck._readers.columns import Column
 from losscheck._readers.console.extraction import Key
@@ -60,6 +60,15 @@ class Frames:
         totals, steps = np.unique(seen[0], return_counts=True)
         chosen = totals[steps > 2] if steps.max() > 2 else totals[steps == steps.max()][-1:]
         return self.with_totals(np.where(chosen == 0, np.nan, chosen))
+
+    def spanning(self, loss: Series) -> Frames | None:
+        """The one bar that runs through the training, even if it is too seldom drawn to give each step."""
+        frames = self.of_training(loss.order)
+        first, last = np.searchsorted(loss.order, frames.rows[[0, -1]])
+        is_one_bar = (frames.total == frames.total[0]).all() and (np.diff(frames.step) >= 0).all()
+        is_outlived = frames.step[-1] == frames.total[-1] and last < len(loss) - 1
+        is_spanning = is_one_bar and last - first > 1 and not is_outlived
+        return frames if is_spanning and not loss.step[-1] > frames.total[-1] else None
 
     def beside(self, rows: Ints) -> Frames:
         """The frame that shows the step of each row.

@@ -16,6 +16,7 @@ from losscheck._readers.console.bars import Frames, running_time
 from losscheck._readers.console.counts import UNNAMED
 from losscheck._readers.console.extraction import IN_MESSAGE, SECTIONS, Key
 from losscheck._readers.console.filters import (
+    are_last_frames,
     changes,
     in_second_pass,
     in_shorter_loop,
@@ -172,15 +173,17 @@ class _Process:
         if time is None and np.isfinite(elapsed[-1]):
             time = running_time(elapsed)
 
-        keep = ~in_shorter_loop(total)
+        keep, lines = ~in_shorter_loop(total), self._stamps.lines_of(rows)
         if kind.bar == "keras":
-            keep = last_of_each_epoch(heading, step, total)
+            keep = last_of_each_epoch(epoch if kind.has_epoch else heading, step, total, lines)
             step = total = _missing(len(rows))
         elif keep.all() and (step[1:] < step[:-1]).any():
             keep = ~in_second_pass(step, epoch)
-        if kind.bar == "tqdm":
+        if kind.bar == "tqdm" and are_last_frames(step, total, epoch):
+            step = total = _missing(len(rows))
+        elif kind.bar == "tqdm":
             keep[:-1] &= changes(step) | changes(epoch)
-        points = Series("", rows, step, step, time, self._stamps.lines_of(rows))
+        points = Series("", rows, step, step, time, lines)
         bar = frames and self._frames
         if keep.all() or not keep.any():
             return _Counters(points, None, epoch, total[-1], epochs[-1], bar)

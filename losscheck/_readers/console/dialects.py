@@ -22,6 +22,13 @@ DIALECTS = _compiled(
     r"^ *(?:@ )?(?P<step>\d+) (?:train (?P<train_loss>NUMBER)|val (?P<val_loss>NUMBER))",
     r"\b(?:train (?P<step>\d{3,}) (?P<train_loss>NUMBER)|valid \d{3,} (?P<val_loss>NUMBER)) \d+\.\d+ \d",
     r"^ *s:(?P<step>\d+) ",
+    # Nor do these, from tutorials: makemore, PyTorch's seq2seq, a printed tensor, spaCy 2 and two GANs.
+    r"^ *(?P<step>\d+)/ +(?P<total>\d+): (?P<loss>NUMBER)\s*$",
+    r"\(- \d+m \d+s\) \((?P<step>\d+) \d+%\) (?P<loss>NUMBER)",
+    r"^ *(?:(?P<step>\d+):? +)?tensor\((?P<loss>NUMBER),(?: device='[\w:]+',)? grad_fn=<\w*(?:Loss|Entropy)",
+    r"\b[Ll]osses:? \{'\w+': (?P<loss>NUMBER)\}",
+    r"^ *Iter: \d+, D: (?P<d_loss>NUMBER), G: ?(?P<g_loss>NUMBER)",
+    r"^>(?P<epoch>\d+), (?P<step>\d+)/(?P<total>\d+), d1?=(?P<d_loss>NUMBER),.* g=(?P<g_loss>NUMBER)",
     # A step on a line of its own.
     r"^ *(?P<step>\d+) *$",
     # Counters with no name or an odd one: timm, the PyTorch examples, torchtune, WeNet, Marian.

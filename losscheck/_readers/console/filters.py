@@ -55,11 +55,19 @@ def in_validation_section(rows: Ints, step: Floats, sections: Column) -> Mask:
     return held_out & is_proven
 
 
-def last_of_each_epoch(heading: Ints, step: Floats, total: Floats) -> Mask:
+def last_of_each_epoch(heading: Ints | Floats, step: Floats, total: Floats, lines: Ints) -> Mask:
     """Keras redraws the epoch's running mean. A further bar under one heading is an evaluation."""
     new_heading = np.diff(heading) != 0
     last = np.append(new_heading | (np.diff(step) < 0) | changes(total) & np.isfinite(total[:-1]), True)
     if new_heading.any():
         ends = np.flatnonzero(last)
         last[ends[1:][np.diff(heading[ends]) == 0]] = False
+    else:  # `fit` is called in a loop
+        last[:-1] |= (step == total)[:-1] & (np.diff(lines) > 0)
     return last
+
+
+def are_last_frames(step: Floats, total: Floats, epoch: Floats) -> bool:
+    """Whether each epoch left only its finished bar, as in a notebook. The last may have been stopped."""
+    is_each_new = np.isnan(epoch).all() or changes(epoch).all()
+    return bool(len(step) > 2 and (step == total)[:-1].all() and is_each_new)

@@ -22,6 +22,7 @@ MAX_NAME_WORDS = 4
 
 def select(candidates: list[Candidate], wanted: str | None) -> tuple[Candidate, dict[str, Series]] | None:
     """The main metric, and every series that belongs with it. None where nothing could be a loss."""
+    candidates = _without_last_frames(candidates)
     best = {name: one for name, one in _best_of_each_name(candidates).items() if _is_series(one)}
     if any(role_of(name) == "loss" for name in best):
         best = {name: one for name, one in best.items() if role_of(name) or name == wanted}
@@ -36,6 +37,18 @@ def select(candidates: list[Candidate], wanted: str | None) -> tuple[Candidate, 
     main = max(best.values(), key=preference)
     series = {name: _with_its_epoch(main, one) for name, one in best.items() if _adds_to(main, one)}
     return main, series | _epochs(main)
+
+
+def _without_last_frames(candidates: list[Candidate]) -> list[Candidate]:
+    """A finished bar may show one batch. A line for each epoch, where there is one, tells of them all."""
+    losses = [one for one in candidates if role_of(one.series.name) == "loss"]
+    lines = max(
+        (len(one.series) for one in losses if not one.key[0].bar and one.key[0].has_epoch), default=-1
+    )
+    frames = [one for one in losses if one.key[0].bar == "tqdm" and np.isnan(one.series.step[0])]
+    # The last bar may have been stopped before its line.
+    dropped = {one.key for one in frames if len(one.series) <= lines + 1}
+    return [one for one in candidates if one.key not in dropped]
 
 
 def _best_of_each_name(candidates: list[Candidate]) -> dict[str, Candidate]:
@@ -113,7 +126,7 @@ def _epochs(one: Candidate) -> dict[str, Series]:
 def _with_its_epoch(main: Candidate, other: Candidate) -> Series:
     """nnU-Net prints an epoch's rate at its start, and its loss at its end. The two belong together."""
     ours, theirs = main.series, other.series
-    if other.key[0] == main.key[0] or len(other.epoch) != len(theirs) or np.isfinite(theirs.step).any():
+    if theirs.order is ours.order or len(other.epoch) != len(theirs) or np.isfinite(theirs.step).any():
         return theirs
     following = np.searchsorted(ours.order, theirs.order).clip(max=len(ours) - 1)
     is_early = (other.epoch == main.epoch[following]) & (other.epoch != main.epoch[following - 1])

@@ -78,7 +78,8 @@ def _shape_of(data: bytes) -> bytes:
     chars = np.frombuffer(data, np.uint8)
     digits = chars - np.uint8(ord("0"))
     digits *= (digits < 10).view(np.uint8)
-    return np.subtract(chars, digits, out=digits).tobytes().replace(b"\r", b"\n")
+    shape: bytes = np.subtract(chars, digits, out=digits).tobytes()
+    return shape.replace(b"\r", b"\n")
 
 
 def _squeezed_out(text: bytes) -> tuple[Ints, Ints]:

@@ -31,10 +31,13 @@ PLAIN_BAR, CAPTIONED_BAR = "#bar", "#captioned bar"
 """The headings of progress bars that show no metric."""
 
 _KERAS_BAR = regex(r"\d/(?:\d+|Unknown) (?:\[[=>.]+\]|━|- \d+s )|\ds - loss")
+_KERAS_EARLIER_DRAWS = re.compile(r" - ETA: .*(?= - (?:ETA: |\d+s ))")
+"""Jupyter on Windows keeps them on the line, and drops the codes that would erase them."""
 _LONE_WORD = regex(r"(?<![\w./-])[^\W\d_]+(?![\w/-]|\.\w)")
 _WORTH_PARSING = regex(
     r"loss|cost|step|iter|epoch|batch|lr|norm|kl|train|val|test|rate|rew|trl|tel|nll|xent|entropy|mse|clip"
     r"|scale|err|ppl|perplexity|\b[lj]\d? ?[:=]|^ *\d+(?:/\d+)? *$|it/s|s/it|per[dt]|verlust|[^\0-\x7f]"
+    r"|\d: \d|%\) \d|g=\d"
 )
 _HELD_OUT = "|".join(sorted(VALIDATION))
 _HINTED = regex(rf"(?<![a-z/])(?:{_HELD_OUT})(?![a-z/])")
@@ -90,6 +93,8 @@ def template_of(line: str, wanted: str | None = None, prefix: Prefix = _NO_PREFI
     """`wanted` is a metric to keep even if its name means nothing."""
     offset = max(prefix.end, len(line) - MAX_PARSED_CHARS)
     line, logger = line[offset:], line[prefix.logger : prefix.end]
+    if " - ETA: " in line:
+        line = _KERAS_EARLIER_DRAWS.sub(lambda found: " " * len(found[0]), line)
     lower = line.lower()
     if not (_WORTH_PARSING.search(lower) or (wanted and wanted.lower() in lower)) or NOISE.search(line):
         return None
@@ -167,7 +172,9 @@ def _fields(line: str, wanted: str | None) -> tuple[list[Field], Counts]:
             if text and name not in ("step", "total", "epoch"):
                 replaced = role_of(name), found.start(name)
                 metrics = {
-                    n: f for n, f in metrics.items() if role_of(n) != replaced[0] and f.start != replaced[1]
+                    n: f
+                    for n, f in metrics.items()
+                    if n in found.groupdict() or (role_of(n) != replaced[0] and f.start != replaced[1])
                 }
                 metrics[name] = Field(name, "", *found.span(name))
     return sorted(metrics.values(), key=lambda field: field.start), counts

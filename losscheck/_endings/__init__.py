@@ -3,10 +3,13 @@
 from losscheck._endings.beside import with_last_words
 from losscheck._endings.context import in_context
 from losscheck._endings.judge import failure_after_finish, find_ending
+from losscheck._endings.repeats import telling_rows
+from losscheck._endings.root import FAILURE_KINDS
 from losscheck._endings.tail import fatal_marks, last_words
 from losscheck._endings.wording import REASON_WORDS, describe, how_it_died
 
 __all__ = [
+    "FAILURE_KINDS",
     "REASON_WORDS",
     "describe",
     "failure_after_finish",
@@ -15,5 +18,6 @@ __all__ = [
     "how_it_died",
     "in_context",
     "last_words",
+    "telling_rows",
     "with_last_words",
 ]

@@ -3,33 +3,35 @@
 from __future__ import annotations
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from losscheck._core.model import Mark
+from losscheck._core.startup import regex
 from losscheck._endings.phrases import Phrase, phrases
 from losscheck._endings.quoting import is_quoted, sentence_at, shortened
 
 TRACEBACK = "Traceback (most recent call last)"
 """Opens a traceback. Rich and IPython print it too, with their own decoration."""
 
-_EXCEPTION = re.compile(
+_EXCEPTION = regex(
     r"(?<![\w.'\"`/(-])(?:\w+\.)*(?:_?[A-Z]\w*(?:Error|Exception)|Exception)(?: ?\([\w ]+\))?"
     r"(?=: (?![-+\d.e]+(?:[\s,]|$))|:?\s*$)"
 )
 """Not a metric such as "MeanAbsoluteError: 0.2"."""
-_BRACKETS = re.compile(r"\[[^\[\]]*\]|\([^()]*\)")
-_NOT_A_PREFIX = re.compile(r"[a-z]{2} [a-z]{2}|[={]|,(?!\d)|\b(?:except|raise|class) ")
+_BRACKETS = regex(r"\[[^\[\]]*\]|\([^()]*\)")
+_NOT_A_PREFIX = regex(r"[a-z]{2} [a-z]{2}|[={]|,(?!\d)|\b(?:except|raise|class) ")
 """A sentence, a record or source code."""
-_MILD = re.compile(r"warning\b|\b(?:info|debug)\b|^\[?w\d{3,4} ")
-_SURVIVED = re.compile(
+_MILD = regex(r"warning\b|\b(?:info|debug)\b|^\[?w\d{3,4} ")
+_SURVIVED = regex(
     r"\b(?:skip|ignor|continuing|retry|replac|zeroing|set(?:ting)? (?:it )?to"
     r"|recovering|falling back|reducing)"
 )
 LEAD_CHARS = 80
-_MID_SENTENCE = re.compile(r"(?:\b[a-z]+,? ){3}$|\b(?:skipping|ignoring)\b[^\]|]*$")
+_MID_SENTENCE = regex(r"(?:\b[a-z]+,? ){3}$|\b(?:skipping|ignoring)\b[^\]|]*$")
 """A fatal message opens its sentence, or nearly. Further in, the line is about one."""
-_RANK = re.compile(r"(?<![a-z])rank[ :_]{0,2}(\d{1,6})\b")
+_RANK = regex(r"(?<![a-z])rank[ :_]{0,2}(\d{1,6})\b")
+_ZEROS = str.maketrans("123456789", "0" * 9)
 _SHELL_SIGNALS = {
     "killed": "SIGKILL",
     "terminated": "SIGTERM",
@@ -70,12 +72,8 @@ def ending_mark(text: str, lower: str, order: int, line: int | None) -> Mark | N
 def match_line(text: str, lower: str) -> PhraseMatch | None:
     """`lower` is `text` in lower case, at the same offsets."""
     raised_at = exception_start(text)
-    if raised_at is None and not any(map(lower.__contains__, _all_words())):
-        return _traceback_header(text)
-    for phrase in phrases().values():
-        words = phrase.says if raised_at is None else (*phrase.says, *phrase.raised)
-        at = next((at for at in map(lower.find, words) if at >= 0), None)
-        if at is None or not (found := phrase.search(lower)):
+    for phrase, at in _candidates(lower.translate(_ZEROS), raised_at is not None):
+        if not (found := phrase.search(lower)):
             continue
         if phrase.name == "exit":
             return PhraseMatch(_by_signal(found), found.start(), False)
@@ -107,6 +105,19 @@ def exception_start(text: str) -> int | None:
     is_source = before.isspace() and not text[found.end() :].startswith(": ")
     words = _BRACKETS.sub("", before.lower())
     return None if is_source or _NOT_A_PREFIX.search(words) or _MILD.search(words) else found.start()
+
+
+@lru_cache(maxsize=256)
+def _candidates(shape: str, is_raised: bool) -> list[tuple[Phrase, int]]:
+    """The rows whose words a line holds, and where. A warning may be repeated at every step."""
+    if not (is_raised or any(map(shape.__contains__, _all_words()))):
+        return []
+    places = (
+        (phrase, map(shape.find, (*phrase.says, *(phrase.raised if is_raised else ()))))
+        for phrase in phrases().values()
+    )
+    firsts = ((phrase, next((at for at in found if at >= 0), None)) for phrase, found in places)
+    return [(phrase, at) for phrase, at in firsts if at is not None]
 
 
 @cache

@@ -152,6 +152,14 @@ def test_python_flushes_a_modules_output_after_its_traceback():
     assert ending_of(steps(1, 30) + uncaught + steps(31, 40) + uncaught + steps(41, 60)).state == "incomplete"
 
 
+def test_an_error_that_is_printed_over_and_over_is_read_a_few_times():
+    caught = "".join(steps(at, at) + traceback("KeyError: 7", "[rank3]: ") for at in range(1, 300))
+    last = steps(300, 300) + "".join(traceback("KeyError: 8", f"[rank{at % 10}]: ") for at in range(5, 300))
+    report = report_of((caught + last).replace("/100", "/400"))
+    assert (report.ending.message, report.ending.rank) == ("KeyError: 8", 5)
+    assert len(report.run.marks) < 100
+
+
 def test_a_job_trains_on_in_the_seconds_that_slurm_gives_it():
     assert ending_of(steps(1, 50) + SLURM.format(" DUE TO TIME LIMIT") + steps(51, 60)).reason == "time_limit"
 

@@ -174,5 +174,5 @@ def test_the_table_is_sound():
     assert {row.reason for row in rows} - {None} == set(get_args(Reason)) == set(REASON_WORDS)
     for row in rows:
         assert row.role in get_args(PhraseRole)
-        assert all(words == words.lower() for words in (*row.says, *row.raised))
+        assert all(words == re.sub(r"\d", "0", words.lower()) for words in (*row.says, *row.raised))
         assert row.advice or row.kind != "error"

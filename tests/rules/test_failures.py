@@ -42,8 +42,13 @@ def test_a_fatal_message_fails_a_run_with_no_nan_value():
     )
 
 
-def test_a_fatal_message_that_training_went_on_from_is_recovered():
-    assert outline(judge(decay(), marks=(Mark("fatal", 300, "nan", "NaN"),))) == [("nan", 300, True)]
+def test_a_fatal_message_that_training_went_on_from_is_no_event():
+    assert outline(judge(decay(), marks=(Mark("fatal", 300, "nan", "NaN"),))) == []
+
+
+def test_a_fatal_message_before_a_resume_is_recovered():
+    report = judge(decay(), marks=(Mark("fatal", 300, "nan", "NaN"),), resumes=(301,))
+    assert outline(report) == [("nan", 300, True)]
 
 
 def test_a_loss_that_vanishes_beside_a_nan_norm_fails():

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from losscheck._core.model import Floats, Ints, Mark
+from losscheck._core.model import Floats, Ints, Mark, MarkKind
 from losscheck._core.startup import immutable, regex
-from losscheck._endings import in_context
+from losscheck._endings import FAILURE_KINDS, in_context, telling_rows
 from losscheck._names import role_of
 from losscheck._readers.columns import Column
 from losscheck._readers.console.counts import BAR
@@ -58,10 +58,11 @@ class _Slot(NamedTuple):
 @immutable()
 class _Plan:
     slots: tuple[_Slot, ...] = ()
-    has_mark: bool = False
+    mark: MarkKind | None = None
     section: str = ""
     numbered_keys: re.Pattern[bytes] | None = None
     """Finds keys with a digit, such as "loss1" and "loss2", which give different metrics one shape."""
+    logs_loss: bool = False
 
 
 @dataclass
@@ -113,7 +114,7 @@ class Extractor:
         data = text.encode(errors="replace")
         block = Shapes(data if data.endswith((b"\n", b"\r")) else data + b"\n")
         like, plans = self._plan_rows(block)
-        self._add_marks(block, _rows_where(like, [row for row, plan in plans.items() if plan.has_mark]))
+        self._add_marks(block, _marked_rows(like, plans))
         for phase in ("train", "val"):
             if len(rows := _rows_where(like, [row for row, plan in plans.items() if plan.section == phase])):
                 is_held_out = np.full(len(rows), float(phase == "val"))
@@ -210,7 +211,14 @@ class Extractor:
                 slots.append(
                     _Slot(self._keys[key], offset, offset + block.offset_after(line[start:end].encode()))
                 )
-        return _Plan(tuple(slots), mark is not None, template.section, _numbered_keys(template.fields))
+        logs_loss = any(role_of(each.name) == "loss" for each in template.fields)
+        return _Plan(
+            tuple(slots),
+            mark.kind if mark else None,
+            template.section,
+            _numbered_keys(template.fields),
+            logs_loss,
+        )
 
     def _add_numbers(self, block: Shapes, like: Ints, plans: dict[int, _Plan]) -> None:
         places: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
@@ -252,6 +260,15 @@ def _joined(parts: list[Floats], name: str) -> Floats:
 def _numbered_keys(fields: tuple[Field, ...]) -> re.Pattern[bytes] | None:
     numbered = [re.escape(each.name) for each in fields if re.search(r"[0-9]", each.name)]
     return re.compile(re.sub(r"[0-9]", "[0-9]", "|".join(numbered)).encode()) if numbered else None
+
+
+def _marked_rows(like: Ints, plans: dict[int, _Plan]) -> Ints:
+    rows = _rows_where(like, [row for row, plan in plans.items() if plan.mark])
+    failures = [row for row, plan in plans.items() if plan.mark in FAILURE_KINDS]
+    if not failures:
+        return rows
+    logged = _rows_where(like, [row for row, plan in plans.items() if plan.logs_loss and not plan.mark])
+    return telling_rows(rows, like[rows], failures, logged[-1] if len(logged) else 0)
 
 
 def _rows_where(like: Ints, firsts: list[int]) -> Ints:

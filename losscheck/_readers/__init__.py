@@ -19,6 +19,7 @@ from losscheck._readers.notebook import notebook_format
 from losscheck._readers.own_table import OWN_TABLE
 from losscheck._readers.pattern import read_pattern
 from losscheck._readers.ranks import with_ranks_merged
+from losscheck._readers.records import TooDeepError
 from losscheck._readers.sweep_summary import SweepSummaryError
 from losscheck._readers.tables import TABLE
 from losscheck._readers.tensorboard import TENSORBOARD
@@ -60,6 +61,8 @@ def read_file(file: File, options: ReadOptions) -> list[Log]:
         logs = container.read(file, options)
     elif options.pattern:
         logs = read_pattern(file, options)
+    elif options.format and not may_be_in_format(file, options.format):
+        logs = _read_despite_its_looks(file, options)
     else:
         logs = _read_unwrapped(file, options)
     logs = [with_plan_column(with_closing_rows(with_ranks_merged(log))) for log in logs]
@@ -93,6 +96,19 @@ def _named(name: str) -> Format:
         if name.lower() in (format.name, *format.variants):
             return format
     raise LosscheckError(f"--format {name}: no such format; `losscheck formats` lists them")
+
+
+def _read_despite_its_looks(file: File, options: ReadOptions) -> list[Log]:
+    """--format may mend a wrong guess. Where it does not, the file is of another format, and not damaged."""
+    try:
+        logs = _read_unwrapped(file, options)
+    except NotALogError:
+        raise
+    except LogError:
+        logs = []
+    if any(log.series for log in logs):
+        return logs
+    raise NotALogError(file.name, f"it is not in the format {options.format}; leave out --format")
 
 
 def _read_unwrapped(file: File, options: ReadOptions) -> list[Log]:
@@ -133,7 +149,7 @@ def _read_as(format: Format, file: File, options: ReadOptions) -> list[Log]:
         if any(_has_loss(log, options) for log in logs):
             return logs
         printed = _read_as_console(file, options, format)
-    except SweepSummaryError:
+    except (SweepSummaryError, TooDeepError):
         raise
     except LogError:
         if not (printed := _read_as_console(file, options, format)):

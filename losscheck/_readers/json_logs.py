@@ -137,7 +137,7 @@ def _export(file: File, value: Any) -> list[Log]:
 
 def _histories(file: File, value: Any, path: tuple[str, ...]) -> Iterator[Log]:
     """Each list of records, and each dictionary of lists, anywhere in a document."""
-    if len(path) > MAX_NESTING:
+    if len(path) >= MAX_NESTING:
         raise too_deep(file)
     if isinstance(value, list):
         value = {"value": value}

@@ -42,7 +42,7 @@ class Records:
         self._count = 0
 
     def add(self, records: Sequence[Any], rows: Ints | None = None, prefix: str = "", depth: int = 0) -> None:
-        if depth > MAX_NESTING:
+        if depth >= MAX_NESTING:
             raise too_deep(self.file)
         if rows is None:
             rows = np.arange(self._count, self._count + len(records))
@@ -94,8 +94,12 @@ def records_to_log(file: File, format_name: str, batches: Iterable[list[Record]]
     return records.logs(format_name)[0]
 
 
+class TooDeepError(LogError):
+    """JSON past the limit of nesting, which is not tried again as console text."""
+
+
 def too_deep(file: File) -> LogError:
-    return LogError(file.name, f"its JSON nests more than {MAX_NESTING} levels; log flat records instead")
+    return TooDeepError(file.name, f"its JSON nests more than {MAX_NESTING} levels; log flat records instead")
 
 
 def _by_keys(records: Sequence[Any], rows: Ints) -> Iterator[tuple[dict[str, list[Any]], Ints]]:

@@ -18,7 +18,7 @@ from losscheck._core.options import ReadOptions
 from losscheck._core.startup import regex
 from losscheck._names import role_of, step_doubt, words
 from losscheck._readers.cells import COMPARED_CELLS, cut_note, decimal_marks, is_cut, to_number
-from losscheck._readers.columns import Columns, left_out
+from losscheck._readers.columns import Columns
 from losscheck._readers.console_table import console_rows, planned_epochs
 from losscheck._readers.exports import as_export, wandb_runs
 from losscheck._readers.format import Format
@@ -26,23 +26,17 @@ from losscheck._readers.frameworks import facts_from_keys
 from losscheck._readers.headers import ON_CONSOLE, SAMPLED_ROWS, Header, cells_of, find_header, lines_of
 from losscheck._readers.messages import mark_of
 from losscheck._readers.sweep_summary import refuse_sweep_summary
+from losscheck._readers.widths import Row, Widths
 from losscheck._storage.files import File
 
 MAX_CELL_CHARS = 128 << 10
 """That of the `csv` module."""
-MIN_WIDENED_ROWS = 3
-"""Fewer rows with extra cells are writes that ran together, not a column that was added."""
-CARRY_ON_FACTOR = 10
-"""A named column that moves by more than this where rows widen now holds another metric."""
 _BATCH_CELLS = 200_000
 _HEADER_WORDS = ("loss", "cost", "step", "epoch", "iter")
 _SUMMARY_ROW = regex(r'"?(?:total|sum|mean|average|min|max)"?[,;\t][^a-df-z]*$', re.IGNORECASE)
 """A row that someone added below the log, in a spreadsheet."""
 _SUMMARY_LINES = 5
 _CLOSE_IT = "close the open quote, or drop the cell"
-
-
-Row = tuple[int, list[str]]
 
 
 class Body:
@@ -129,17 +123,12 @@ class _Table:
         self._columns = Columns(rows_are_lines=True)
         above = lines_of(file.head_text)[: max(0, header.line - 1)] if header.line > 1 else []
         self._marks = [mark for line, text in enumerate(above, 1) if (mark := mark_of(text, line, line))]
-        self._names = header.names
-        """Of the latest header."""
-        self._last_row: Sequence[str] = ()
-        self._widened_at: dict[int, int] = {}
-        """For each width above the header's that is read, its first line."""
-        self._too_wide: list[int] = []
+        self._widths = Widths(header.names)
         self._decimal_commas: dict[str, bool] = {}
 
     def add_plain(self, first: int, lines: list[str]) -> bool:
         """Take lines that all have the header's width and no quote, at speed. Returns whether they do."""
-        delimiter, width = self._header.delimiter, len(self._names)
+        delimiter, width = self._header.delimiter, len(self._widths.names)
         if delimiter in ON_CONSOLE or '"' in (text := delimiter.join(lines)):
             return False
         if _may_hold_header(text) or max(map(len, lines), default=0) > MAX_CELL_CHARS:
@@ -147,21 +136,24 @@ class _Table:
         if set(map(methodcaller("count", delimiter), lines)) != {width - 1}:
             return False
         cells = text.split(delimiter)
+        self._widths.passed(len(lines), cells[-width:])
         self._add_columns(np.arange(first, first + len(lines)), [cells[at::width] for at in range(width)])
         return True
 
     def add(self, batch: list[Row]) -> None:
         start = 0
         for at, (_, cells) in enumerate(batch):
-            if _may_hold_header(" ".join(cells)) and (names := _new_header(self._names, cells)):
+            if _may_hold_header(" ".join(cells)) and (names := _new_header(self._widths.names, cells)):
                 self._add_rows(batch[start:at])
-                self._names, self._last_row, self._widened_at, start = names, (), {}, at + 1
+                self._widths.begin(names)
+                start = at + 1
         self._add_rows(batch[start:])
 
     def _add_rows(self, batch: list[Row]) -> None:
-        width = len(self._names)
-        if any(len(cells) != width for _, cells in batch):
-            batch = self._fitting_rows(batch)
+        if any(len(cells) != len(self._widths.names) for _, cells in batch):
+            batch = list(self._widths.fitted([row for row in batch if self._holds_numbers(*row)]))
+        elif batch:
+            self._widths.passed(len(batch), batch[-1][1])
         if batch:
             lines, rows = zip(*batch, strict=True)
             self._add_columns(np.array(lines), list(zip(*rows, strict=True)))
@@ -169,34 +161,21 @@ class _Table:
     def _add_columns(self, lines: Ints, columns: Sequence[Sequence[str]]) -> None:
         # Of two columns with one name, the first stands.
         named: dict[str, Sequence[str]] = {}
-        for name, cells in zip(self._names, columns, strict=True):
+        for name, cells in zip(self._widths.names, columns, strict=True):
             named.setdefault(name, cells)
         named.pop("", None)
-        self._last_row = [cells[-1] for cells in columns]
         if named.keys() - self._decimal_commas:
             self._decimal_commas = self._find_decimal_commas(named) | self._decimal_commas
         for name, cells in named.items():
             self._columns.add(name, lines, cells, self._decimal_commas[name])
 
-    def _fitting_rows(self, batch: list[Row]) -> list[Row]:
-        """The rows that fit the header. Other lines are searched for messages."""
-        width = len(self._names)
-        rows: list[Row] = []
-        widths = Counter(len(cells) for _, cells in batch)
-        for line, cells in batch:
-            if all(to_number(cell) is None for cell in cells):
-                if mark := mark_of(" ".join(cells), line, line):
-                    self._marks.append(mark)
-            elif any(cells[width:]) and len(cells) not in self._widened_at:
-                before = rows[-1][1] if rows else self._last_row
-                if widths.pop(len(cells), 0) >= MIN_WIDENED_ROWS and _carries_on(self._names, before, cells):
-                    self._widened_at[len(cells)] = line
-                    rows.append((line, cells[:width]))
-                else:
-                    self._too_wide.append(line)
-            else:
-                rows.append((line, (cells + [""] * width)[:width]))
-        return rows
+    def _holds_numbers(self, line: int, cells: list[str]) -> bool:
+        """Any other line is searched for a message."""
+        if any(to_number(cell, "," in cell) is not None for cell in cells):
+            return True
+        if mark := mark_of(" ".join(cells), line, line):
+            self._marks.append(mark)
+        return False
 
     def _find_decimal_commas(self, columns: dict[str, Sequence[str]]) -> dict[str, bool]:
         """A column whose own cells prove nothing goes with the rest of the table."""
@@ -220,15 +199,11 @@ class _Table:
         file, names = self._file, self._header.names
         refuse_sweep_summary(file.name, self._columns.sample)
         runs = list(self._columns.runs())
-        if self._too_wide and not runs[0][1]:
-            reason = f"line {self._too_wide[0]} has more cells than the header; quote cells with a delimiter"
-            raise LogError(file.name, reason)
-        notes = self._columns.notes
-        if self._too_wide:
-            notes.append(left_out("Rows with more cells than the header", self._too_wide))
-        if self._widened_at:
-            message = f"From line {min(self._widened_at.values()):,}, rows end in cells that have no name."
-            notes.append(Note("unnamed_column", f"{message} Those were not read: add them to the header."))
+        if (line := self._widths.first_unplaced) and not runs[0][1]:
+            raise LogError(
+                file.name, f"line {line} has more cells than the header; quote cells with a delimiter"
+            )
+        notes = [*self._columns.notes, *self._widths.notes()]
         is_export = {words(name) for name in names} >= {("wall", "time"), ("step",), ("value",)}
         if is_export and len(runs) == 1 and (log := as_export(file, "tensorboard-csv", runs[0][1])).series:
             return [replace(log, notes=(*notes, *log.notes))]
@@ -244,7 +219,7 @@ def _may_hold_header(text: str) -> bool:
     return any(map(text.lower().__contains__, _HEADER_WORDS))
 
 
-def _new_header(old: tuple[str, ...], cells: list[str]) -> tuple[str, ...]:
+def _new_header(old: Sequence[str], cells: list[str]) -> tuple[str, ...]:
     """The names of a row that heads the rows below it. A loss or step that was renamed keeps its old name."""
 
     def part(name: str) -> str | None:
@@ -262,17 +237,6 @@ def _new_header(old: tuple[str, ...], cells: list[str]) -> tuple[str, ...]:
     return tuple(
         gone.get(part(name), name) if name not in old and added[part(name)] == 1 else name for name in names
     )
-
-
-def _carries_on(names: Sequence[str], before: Sequence[str], cells: Sequence[str]) -> bool:
-    """Whether a wider row has its new cells at the end, to judge by the metrics of the row before."""
-    pairs = [
-        (to_number(old, "," in old), to_number(new, "," in new))
-        for name, old, new in zip(names, before, cells, strict=False)
-        if role_of(name) not in (None, "epoch")
-    ]
-    sizes = [sorted((abs(old), abs(new))) for old, new in pairs if old and new]
-    return bool(sizes) and all(high <= CARRY_ON_FACTOR * low for low, high in sizes)
 
 
 def _marks_beside_semicolons(cells: list[str]) -> set[str]:

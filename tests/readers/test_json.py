@@ -186,3 +186,13 @@ def test_an_exports_time_is_never_its_value():
 def test_the_trainers_plan_however_it_was_saved(planned):
     state = f'{{"log_history": [{{"loss": 2.5, "step": 1}}], "max_steps": {planned}}}'
     assert run_of(state).facts.planned_steps == 400
+
+
+def test_the_limit_of_nesting_is_exact():
+    def lines(levels):
+        nested = '{"a": ' * (levels - 1) + "1" + "}" * (levels - 1)
+        return "".join(f'{{"step": {step}, "loss": 2.5, "a": {nested}}}\n' for step in (1, 2, 3))
+
+    assert len(run_of(lines(32)).loss) == 3
+    with pytest.raises(LogError, match="nests more than 32 levels"):
+        runs_of(lines(33))

@@ -11,7 +11,7 @@ from losscheck._readers import FORMATS
 from losscheck._reports.data.csv_report import write_table
 from losscheck._runs import load
 from losscheck._storage.files import File
-from tests.helpers import ROOT, SAMPLES
+from tests.helpers import ROOT, SAMPLES, cli
 from tests.readers.logs import points, run_of, runs_of
 
 
@@ -88,3 +88,9 @@ def test_overrides():
 def test_a_wrong_override_is_explained(overrides, reason):
     with pytest.raises(LosscheckError, match=reason):
         runs_of("step 1 loss 2.5\n", **overrides)
+
+
+@pytest.mark.parametrize("name", ["jsonl", "notebook", "tensorboard", "wandb", "mlflow-db"])
+def test_a_file_of_another_format_is_not_called_damaged(name):
+    result = cli("analyze", SAMPLES / "tables/metrics.csv", "--format", name)
+    assert (result.exit_code, f"not in the format {name}; leave out --format" in result.stderr) == (2, True)

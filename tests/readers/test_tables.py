@@ -124,8 +124,30 @@ def test_a_column_added_with_no_new_header():
         [(4, 2.25), (5, 2.25), (6, 2.25)],
         ["unnamed_column"],
     )
-    before_the_loss = run_of(FIXED + "".join(f"{step},0.001,2.25\n" for step in (4, 5, 6)))
-    assert (len(before_the_loss.loss), codes(before_the_loss)) == (3, ["damaged"])
+
+
+@pytest.mark.parametrize(
+    ("later", "losses", "notes"),
+    [
+        ("{},0.001,0.001,2.25,0.5", 6, ["unnamed_column"]),
+        ("{},0.001,9e4,7e4,2.25,0.5", 6, ["unnamed_column"]),
+        ("{},2.25,0.5", 6, ["unnamed_column"]),
+        ("{},0.001,2.25", 6, []),
+        ("{},0.001,1.1,2.25,0.5", 3, ["damaged"]),
+        ("{},0.001,0.5", 3, ["damaged"]),
+    ],
+    ids=["added", "two added", "dropped", "dropped at the end", "added, in doubt", "dropped, in doubt"],
+)
+def test_a_column_that_comes_or_goes_before_the_loss_is_never_taken_for_it(later, losses, notes):
+    rows = [f"{step},0.001,2.25,0.5" for step in (11, 12, 13)] + list(map(later.format, (14, 15, 16)))
+    run = run_of("\n".join(["step,lr,loss,acc", *rows, ""]))
+    assert (run.loss.value.tolist(), codes(run)) == ([2.25] * losses, notes)
+
+
+def test_short_rows_among_whole_ones_lack_their_last_cells():
+    rows = [f"{step},5.0,2.0" if step % 4 == 0 else f"{step},2.0" for step in range(100, 119)]
+    run = run_of("\n".join(["step,loss,val_loss", *rows, ""]))
+    assert (len(run.loss), codes(run)) == (19, [])
 
 
 @pytest.mark.parametrize(

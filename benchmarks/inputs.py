@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from scripts.samples import console, wire
+from scripts.samples import console, notebook, wire
 from scripts.samples.clock import START
 from scripts.samples.language_model import Recipe, Step
 from scripts.samples.optimizers import Array
@@ -122,11 +122,34 @@ def _checkpoint(folder: Path, scale: float) -> None:
         file.writelines(tensor.data for _ in header)
 
 
+def _notebook(folder: Path, scale: float) -> None:
+    """A loop that prints beside its bar, a Trainer's table, and short Keras fits that each draw a figure."""
+    losses = list(enumerate(_loss(int(50_000 * scale)).tolist(), start=1))
+    loop = []
+    for at in range(0, len(losses), 10):
+        lines = (f"step {step} | loss {loss:.4f} | lr 3.0e-04\n" for step, loss in losses[at : at + 10])
+        bar = f"\r{100 * at // len(losses):3}%|##   | {at}/{len(losses)} [00:10<01:00, 9.50it/s]"
+        loop += [notebook.stream("".join(lines)), notebook.stream(bar, "stderr")]
+    rows = [(step, f"{loss:.6f}") for step, loss in losses]
+    table = notebook.table(("Step", "Training Loss"), rows, notebook.progress(len(rows), len(rows)))
+    figure = {
+        "output_type": "display_data",
+        "data": {"image/png": "iVBO" * 250_000, "text/plain": "<Figure>"},
+    }
+    epochs = "".join(
+        f"Epoch {epoch}/100\n938/938 [==========] - 4s 4ms/step - loss: {loss:.4f} - accuracy: 0.9100\n"
+        for epoch, loss in enumerate(_loss(100).tolist(), start=1)
+    )
+    fits = [[notebook.stream(epochs), figure]] * int(20 * scale)
+    (folder / "train.ipynb").write_text(notebook.notebook(loop, [table], *fits))
+
+
 WRITERS: dict[str, Callable[[Path, float], None]] = {
     "events": _events,
     "tensors": partial(_events, style=wire.tensor_value),
     "megatron": _megatron,
     "trainer": _trainer,
+    "notebook": _notebook,
     "fleet": _fleet,
     "checkpoint": _checkpoint,
     "small": lambda folder, _: _trainer(folder, 1, rows=200),

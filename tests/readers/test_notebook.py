@@ -188,3 +188,39 @@ def test_a_malformed_cell_is_passed_over(junk):
     saved = json.loads(notebook([junk], [stream(LINES)]))
     saved["cells"] += [junk, {"outputs": junk}]
     assert points(run_of(json.dumps(saved))) == POINTS
+
+
+def test_a_line_that_a_bar_interrupts_is_whole():
+    bar = stream("\r7%|#| 7/99", "stderr")
+    halves = [(stream(f"step {step} loss"), stream(" "), bar, stream(f"{loss}\n")) for step, loss in POINTS]
+    assert points(run_of(notebook([part for parts in halves for part in parts]))) == POINTS
+
+
+def test_a_few_losses_with_steps_are_a_training():
+    short = [stream("step 0 loss 2.5\nstep 500 loss nan\n")]
+    assert [len(run.loss) for run in runs_of(notebook(short, [stream(LINES)]))] == [2, 4]
+
+
+def test_a_pasted_picture_does_not_hide_the_notebook():
+    saved = json.loads(notebook([stream(LINES)]))
+    saved["cells"].insert(
+        0, {"attachments": {"a.png": {"image/png": "A" * 300_000}}, "cell_type": "markdown"}
+    )
+    assert points(run_of(json.dumps(saved))) == POINTS
+
+
+KERAS = "".join(f"Epoch {n}/100\n9/9 [=========] - 1s 2ms/step - loss: 0.{9 - n}\n" for n in range(1, 6))
+
+
+@pytest.mark.parametrize(
+    ("training", "later", "state"),
+    [
+        (stream(KERAS), [[]], "finished"),
+        (stream(KERAS), [], "incomplete"),
+        (table(TRAINER, POINTS, progress(41, 100)), [[]], "finished"),
+        (stream(LINES.replace(" loss", "/100 loss")), [[]], "incomplete"),
+    ],
+    ids=["keras", "keras, in the last cell", "trainer", "a script"],
+)
+def test_a_silent_early_stop_shows_in_that_the_next_cell_ran(training, later, state):
+    assert analyze(run_of(notebook([training], *later)), Settings()).ending.state == state

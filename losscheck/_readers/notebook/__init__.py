@@ -28,9 +28,10 @@ from losscheck._storage.files import File
 Reader = Callable[[File, ReadOptions], list[Log]]
 
 MIN_POINTS = 4
-"""Fewer losses, with no epoch beside them, are those of an evaluation or a trial batch."""
+"""Fewer losses, with no epoch or step beside them, are those of an evaluation or a trial batch."""
 _OPENING = regex(r'\s*\{\s*"(?:cells|metadata|nbformat|nbformat_minor|worksheets)"\s*:')
-_OWN_KEY = regex(r'"(?:cell_type|nbformat|kernelspec)"\s*:')
+_OWN_KEY = regex(r'"(?:cell_type|nbformat|kernelspec|attachments|application/vnd\.jupyter[^"]*)"\s*:')
+"""A pasted picture, or the state of the widgets, may fill all of the head before any other key."""
 _RATE_FINDER = "LR Finder is complete"
 """fastai 1 shows a table while it raises the rate until the loss blows up."""
 _LOSSES_OF_OUTPUT = {
@@ -103,7 +104,9 @@ def _loss_points(log: Log, options: ReadOptions) -> int:
 
 def _is_training(log: Log, options: ReadOptions) -> bool:
     has_died = any(mark.kind in ("fatal", "error") for mark in log.marks)
-    return _loss_points(log, options) >= MIN_POINTS or "epoch" in map(role_of, log.series) or has_died
+    advances = any(role_of(name) == "loss" and one.step[-1] > one.step[0] for name, one in log.series.items())
+    counts = advances or "epoch" in map(role_of, log.series)
+    return _loss_points(log, options) >= MIN_POINTS or counts or has_died
 
 
 def _table_logs(file: File, cell: CellOutput) -> Iterator[Log]:
@@ -138,11 +141,13 @@ def _progress(table: ProgressTable, facts: Facts) -> tuple[Facts, list[Mark]]:
 def _with_ending(log: Log, cell: CellOutput) -> Log:
     """The last training of a cell ends as the cell does, unless a script that the cell ran said otherwise."""
     end = end_of(log)
+    # Keras and the Trainer stop early without a word. Other text may be that of a script which was killed.
+    has_returned = cell.has_result or (cell.is_followed and (cell.tables or log.facts.framework == "keras"))
     if cell.error:
         said = mark_of(cell.error, end)
         is_ending = said and said.kind in ("fatal", "error", "stop")
         mark = said if said and is_ending else Mark("error", end, "exception", shortened(cell.error))
-    elif cell.has_result and not any(mark.kind in ("fatal", "error", "stop") for mark in log.marks):
+    elif has_returned and not any(mark.kind in ("fatal", "error", "stop") for mark in log.marks):
         mark = Mark("finish", end, "summary")
     else:
         return log

@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from losscheck._core.startup import regex
@@ -13,6 +14,7 @@ from losscheck._readers.wrappers.escapes import without_escapes
 
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _WIDGET_STATE = "application/vnd.jupyter.widget-state+json"
+_MAX_UNFINISHED_CHARS = 1000
 _LINE_BREAK = regex(r"<(?:p|br|/div)\b[^<>]*>")
 _TAG = regex(r"<style\b[^<]*</style>|<[^<>]*>")
 _NOT_PROSE = regex(r"<(?:table|script|svg)\b")
@@ -30,43 +32,84 @@ class CellOutput:
     error: str | None = None
     has_result: bool = False
     """Its last expression gave a value, so all of it ran."""
+    is_followed: bool = False
+    """The kernel went straight on to the next cell."""
 
 
 def cell_outputs(notebook: Any) -> Iterator[CellOutput]:
     widgets = _at(notebook, "metadata", "widgets", _WIDGET_STATE)
     widgets = _at(widgets, "state") or widgets  # Colab leaves out this level.
     sheets = _items(_at(notebook, "worksheets")) or [notebook]  # nbformat 3 has worksheets.
-    cells = (cell for sheet in sheets for cell in _items(_at(sheet, "cells")))
-    for number, cell in enumerate(cells, 1):
+    cells = [cell for sheet in sheets for cell in _items(_at(sheet, "cells"))]
+    counts = {
+        at: count for at, cell in enumerate(cells) if type(count := _at(cell, "execution_count")) is int
+    }
+    followed = {at for at, later in pairwise(counts) if counts[later] == counts[at] + 1}
+    for at, cell in enumerate(cells):
         if outputs := _items(_at(cell, "outputs")):
-            yield _gathered(CellOutput(number), outputs, widgets)
+            yield _gathered(CellOutput(at + 1, is_followed=at in followed), outputs, widgets)
 
 
 def _gathered(cell: CellOutput, outputs: list[Any], widgets: Any) -> CellOutput:
-    pieces: list[list[str]] = [[]]
-    bars, last_stream = [], None
+    text, bars = _Text(), []
     for output in outputs:
-        kind, data = _at(output, "output_type"), _at(output, "data")
-        stream = (_at(output, "name") or _at(output, "stream")) if kind == "stream" else None
-        # Pieces of one stream may part in mid-line, but a bar on stderr must not run into a line on stdout.
-        if pieces[-1] and not pieces[-1][-1].endswith("\n") and (stream is None or stream != last_stream):
-            pieces[-1].append("\n")
-        last_stream = stream
+        kind = _at(output, "output_type")
         if kind == "stream":
-            pieces[-1].append(_text(_at(output, "text")))
+            text.add(_text(output.get("text")), output.get("name") or output.get("stream"))
         elif kind in ("error", "pyerr"):
             cell.error = cell.error or _error(output)
         elif kind in ("execute_result", "pyout"):
             cell.has_result = True
-        elif view := _at(data, _WIDGET_VIEW):
+        elif view := _at(data := _at(output, "data"), _WIDGET_VIEW):
             bars.append(_last_frame(widgets, _text(_at(view, "model_id"))))
         elif table := progress_table(_text(_at(data, "text/html"))):
             cell.tables.append(table)
-            pieces.append([])
+            cell.texts.append(text.whole())
+            text = _Text()
         elif shown := _displayed(data):
-            pieces[-1].append(shown)
-    cell.texts, cell.bars = ["".join(piece) for piece in pieces], "\n".join(filter(None, bars))
+            text.add(shown + "\n" * (not shown.endswith("\n")), "display")
+    cell.texts.append(text.whole())
+    cell.bars = "\n".join(filter(None, bars))
     return cell
+
+
+class _Text:
+    """Joins a cell's streams. The kernel flushes them on a timer, so a piece may stop in mid-line."""
+
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+        self._stream: object = "stdout"
+        self._unfinished = ""
+        """The start of a printed line, which waits for its rest while a bar is drawn on stderr."""
+
+    def add(self, piece: str, stream: object) -> None:
+        if stream != self._stream:
+            if self._stream == "stdout":
+                self._unfinished = self._take_last_line()
+            elif self._pieces and not self._pieces[-1].endswith("\n"):
+                self._pieces.append("\n")
+            if stream == "stdout":
+                piece, self._unfinished = self._unfinished + piece, ""
+            self._stream = stream
+        if piece:
+            self._pieces.append(piece)
+
+    def whole(self) -> str:
+        self.add("", "stdout")
+        return "".join(self._pieces)
+
+    def _take_last_line(self) -> str:
+        """A bar on stdout has no line end, and a line that ends in a number may be whole: neither waits."""
+        parts = []
+        while self._pieces and not self._pieces[-1].endswith("\n"):
+            above, end, last = self._pieces.pop().rpartition("\n")
+            self._pieces += [above + end] * bool(end)
+            parts.append(last)
+        line = "".join(reversed(parts))
+        if "\r" in line or line[-1:].isdigit() or len(line) > _MAX_UNFINISHED_CHARS:
+            self._pieces.append(f"{line}\n")
+            return ""
+        return line
 
 
 def _displayed(data: Any) -> str:
@@ -74,7 +117,7 @@ def _displayed(data: Any) -> str:
     markup, plain = _text(_at(data, "text/html")), _text(_at(data, "text/plain"))
     if _NOT_PROSE.search(markup):
         return ""
-    return _without_markup(markup) if plain.startswith("<") else plain
+    return _without_markup(markup) if plain[:1] in "<" else plain
 
 
 def _last_frame(widgets: Any, model: str) -> str:
@@ -111,4 +154,7 @@ def _items(value: Any) -> list[Any]:
 
 def _text(value: Any) -> str:
     """nbformat stores text whole, or as a list of lines."""
-    return value if isinstance(value, str) else "".join(line for line in _items(value) if type(line) is str)
+    try:
+        return value if isinstance(value, str) else "".join(_items(value))
+    except TypeError:
+        return ""

@@ -97,12 +97,13 @@ def _drifts_up(context: Context) -> Note | None:
     level = centred(curve.height, max(curve.window, len(curve) // 10))
     best = int(level.argmin())
     rise, halfway = level[-1] - level[best], (best + len(curve)) // 2
-    is_steady = level[halfway] > level[best] + rise / 4
+    is_steady = level[halfway] > level[best] + rise / 4 and level[best:].max() < level[-1] + rise / 2
     if not is_steady or rise < max(log1p(DRIFT), DRIFT_NOISES * curve.noise[best]):
         return None
     message = (
         f"The loss has climbed from {number(curve.loss_at(level[best]))} at "
-        f"{context.at(context.run.loss.step[curve.index[best]])} to {number(curve.loss_at(level[-1]))}."
+        f"{context.at(context.run.loss.step[curve.index[best]])} to {number(curve.loss_at(level[-1]))}. "
+        "Unless the data gets harder by plan, lower the learning rate."
     )
     return Note("loss_drift", message, "warning")
 
@@ -111,8 +112,9 @@ def _reward_fell(context: Context) -> Note | None:
     if not (fall := reward_fall(context.run)):
         return None
     message = (
-        f"{fall.reward.name} has fallen from {number(fall.best)} at "
-        f"{context.at(fall.reward.step[fall.best_index])} to {number(fall.last)}."
+        f"{fall.reward.name} has fallen to {number(fall.last)}, from {number(fall.best)} at "
+        f"{context.at(fall.reward.step[fall.best_index])}. Check the reward function, and go back to a "
+        "checkpoint from before the fall."
     )
     return Note("reward_fell", message, "warning")
 

@@ -7,9 +7,9 @@ from math import log, log1p, sqrt
 
 import numpy as np
 
-from losscheck._core.model import Note
+from losscheck._core.model import Note, Series
 from losscheck._core.results import Event
-from losscheck._core.rolling import final_stretch, median_of_three, middle, quantile
+from losscheck._core.rolling import centred, final_stretch, middle, quantile
 from losscheck._core.words import number
 from losscheck._rules.context import Context
 
@@ -17,9 +17,11 @@ MIN_POINTS = 10
 """A trend in fewer points is chance."""
 PROGRESS = 0.01
 """A loss that ends within 1% of its start, or within its noise, has not moved."""
-OVERFIT_RISE = 0.05
+VALIDATION_PROGRESS = 0.05
+OVERFIT_RISE = 0.1
+OVERFIT_NOISES = 4
 OVERFIT_POINTS = 3
-"""The validation loss must end 5% above its best, and have been above it this many times in a row."""
+"""The validation loss must end 10% above its best, clear of its noise, and stay above it this many times."""
 GRADIENT_JUMP = 20
 """A healthy gradient norm can grow tenfold."""
 STUCK_SHARE = 0.1
@@ -30,7 +32,7 @@ def _no_progress(context: Context, events: Sequence[Event]) -> Note | None:
     curve = context.curve
     if curve is None or len(curve) < MIN_POINTS or any(not event.recovered for event in events):
         return None
-    if _is_excerpt(context):
+    if _is_excerpt(context) or _validation_fell(context):
         return None
     # Most of a fall can come in the first few points, so they are tried alone as well.
     width = max(3, len(curve) // 10)
@@ -45,7 +47,19 @@ def _no_progress(context: Context, events: Sequence[Event]) -> Note | None:
         message += " No gradient seems to reach the weights: check that some are trainable."
     elif context.run.kind == "dpo" and abs(last - log(2)) < PROGRESS:
         message += " DPO stays at ln 2 while the policy equals the reference: check beta and the rate."
+    else:
+        message += " Check the learning rate, the labels, and that the weights are trainable."
     return Note("no_progress", message, "warning")
+
+
+def _validation_fell(context: Context) -> bool:
+    """It shows a small gain that the noise of the batches hides."""
+    held_out = context.run.get("val_loss")
+    if held_out is None or len(held_out) < 2:
+        return False
+    third = max(1, len(held_out) // 3)
+    first, last = middle(held_out.value[:third]), middle(held_out.value[-third:])
+    return first - last > VALIDATION_PROGRESS * abs(first)
 
 
 def _is_excerpt(context: Context) -> bool:
@@ -58,27 +72,39 @@ def _overfitting(context: Context, events: Sequence[Event]) -> Note | None:
     run, held_out = context.run, context.run.get("val_loss")
     if held_out is None or context.curve is None or any(not event.recovered for event in events):
         return None
+    # One part of a loss may rise while the whole falls.
+    parts = run.all("val_loss")
+    if not _has_risen(held_out) or 2 * sum(map(_has_risen, parts)) < len(parts):
+        return None
     held_out = held_out.take(np.isfinite(held_out.value))
-    if len(held_out) <= OVERFIT_POINTS or len(np.unique(held_out.step)) < len(held_out) / 2:
-        return None
     best, values = int(held_out.value.argmin()), held_out.value
-    usual = max(values[best], middle(values[max(0, best - 1) : best + 2]))
-    margin = max(OVERFIT_RISE * abs(usual), 2 * middle(np.abs(values - median_of_three(values))))
-    if len(values) - best <= OVERFIT_POINTS or middle(values[-OVERFIT_POINTS:]) < usual + margin:
-        return None
     height, window = context.curve.height, context.curve.window
     then = int(np.searchsorted(run.loss.order[context.curve.index], held_out.order[best]))
     if middle(height[-window:]) >= middle(height[max(0, then - window) : then + 1]):
         return None
-    message = (
-        f"{held_out.name} has risen from {number(values[best])} at {context.at(held_out.step[best])} to "
-        f"{number(values[-1])} while the training loss fell. The run overfits; "
-    )
+    at = context.at(held_out.step[best])
     nearest = min(run.checkpoints, key=lambda saved: abs(saved.step - held_out.step[best]), default=None)
-    keep = (
-        f"the checkpoint nearest its best is {nearest.path}." if nearest else "keep the weights from there."
+    keep = f"the checkpoint nearest its best is {nearest.path}" if nearest else f"use the weights of {at}"
+    message = (
+        f"{held_out.name} has risen from {number(values[best])} at {at} to {number(values[-1])} while the "
+        f"training loss fell. The run overfits; {keep}."
     )
-    return Note("overfitting", message + keep, "warning")
+    return Note("overfitting", message, "warning")
+
+
+def _has_risen(held_out: Series) -> bool:
+    """By its level, since the lowest of many noisy values is luck, and any later one looks worse."""
+    held_out = held_out.take(np.isfinite(held_out.value))
+    values = held_out.value
+    if len(values) <= OVERFIT_POINTS or len(np.unique(held_out.step)) < len(values) / 2 or not values.all():
+        return False
+    window = len(values) // MIN_POINTS * 2 + 1
+    level = centred(values, window) if window > 1 else values
+    best, ending = int(level.argmin()), values[-max(OVERFIT_POINTS, window) :]
+    noise = middle(np.abs(values - centred(values, max(3, window))))
+    margin = max(OVERFIT_RISE * abs(level[best]), OVERFIT_NOISES * noise)
+    stays_up = len(values) - best > OVERFIT_POINTS and ending.min() > level[best]
+    return bool(stays_up and middle(ending) >= level[best] + margin)
 
 
 def _gradient_spike(context: Context, events: Sequence[Event]) -> Note | None:
@@ -93,7 +119,7 @@ def _gradient_spike(context: Context, events: Sequence[Event]) -> Note | None:
         f"{norm.name} jumped from {number(usual)} to {number(norm.value[top])} at "
         f"{context.at(norm.step[top])}, but the loss did not follow."
     )
-    return Note("gradient_spike", message, "warning")
+    return Note("gradient_spike", message)
 
 
 def _lr_zero(context: Context, events: Sequence[Event]) -> Note | None:

@@ -43,6 +43,15 @@ def test_a_flat_excerpt_of_a_long_run_is_not_called_stuck():
     assert judge(STEADY, steps=np.arange(600) + 18_400).notes == ()
 
 
+def test_a_lucky_validation_loss_is_no_sign_of_overfitting():
+    noisy = np.random.default_rng(0).lognormal(0, 0.2, 600)
+    assert judge(decay(), roles={"val_loss": noisy}).notes == ()
+
+
+def test_a_falling_validation_loss_is_progress():
+    assert judge(STEADY, roles={"val_loss": np.linspace(1.1, 0.95, 600)}).notes == ()
+
+
 def test_overfitting_names_the_best_step():
     (note,) = judge(decay(), roles={"val_loss": 2 + ((np.arange(600) - 199) / 400) ** 2}).notes
     assert "at step 200" in note.message

@@ -1,9 +1,9 @@
 """Feed labelled logs to the logic of `losscheck watch --fail-on failed`, piece by piece.
 
-    python scripts/score_watch.py CORPUS --min-failed 0.7 --max-healthy 0.02 --max-recovering 0.15
+    python scripts/score_watch.py CORPUS... --min-failed 0.75 --max-others 0.02
 
-CORPUS has a folder for each case, with the logs in log/ and the labels in case.json. The script prints the
-share of each kind of run that is stopped, and how late. It exits 1 where a share is past its limit.
+A CORPUS has a folder for each case, with the logs in log/ and the labels in case.json. The script prints
+the share of each kind of run that is stopped, and how late. It exits 1 where a share is past its limit.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from losscheck._core.model import Run
 from losscheck._core.options import ReadOptions
 from losscheck._core.settings import Settings
 from losscheck._live.history import run_until
+from losscheck._live.rhythm import Stillness
 from losscheck._live.tracker import Tracker
 from losscheck._runs import load
 
@@ -53,7 +54,10 @@ def stopped_at(runs: list[Run], pieces: int) -> int | None:
     for run in runs:
         tracker = Tracker()
         for so_far in growing(run, pieces):
-            tracker.update(analyze(so_far, Settings()))
+            # After its last piece a log is still, which confirms a crash. No other event gains by that.
+            tracker.update(
+                analyze(so_far, Settings()), Stillness.LATE if so_far is run else Stillness.WRITING
+            )
             if tracker.verdict == "failed":
                 return before + len(so_far.loss) - 1
         before += len(run.loss)
@@ -69,15 +73,16 @@ def group_of(case: Case) -> str | None:
 
 
 @click.command(help=__doc__)
-@click.argument("corpus", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--pieces", type=click.IntRange(1), default=200, help="The most pieces to cut a log into.")
+@click.argument(
+    "corpora", nargs=-1, required=True, type=click.Path(exists=True, file_okay=False, path_type=Path)
+)
+@click.option("--pieces", type=click.IntRange(1), default=100, help="The most pieces to cut a log into.")
 @click.option("--min-failed", default=0.0, help="The least share of failed runs to stop.")
-@click.option("--max-healthy", default=1.0, help="The largest share of healthy runs to stop.")
-@click.option("--max-recovering", default=1.0, help="The largest share of recovering runs to stop.")
-def main(corpus: Path, pieces: int, min_failed: float, max_healthy: float, max_recovering: float) -> None:
+@click.option("--max-others", default=1.0, help="The largest share of the other runs to stop.")
+def main(corpora: tuple[Path, ...], pieces: int, min_failed: float, max_others: float) -> None:
     stops: dict[str, list[bool]] = {"failed": [], "healthy": [], "recovering": []}
     delays = []
-    for labels in sorted(corpus.glob("*/case.json")):
+    for labels in sorted(path for corpus in corpora for path in corpus.glob("*/case.json")):
         case = json.loads(labels.read_text())
         if (group := group_of(case)) is None:
             continue
@@ -95,7 +100,7 @@ def main(corpus: Path, pieces: int, min_failed: float, max_healthy: float, max_r
             delays.append((delay, delay / points, 1 - (stop + 1) / points))
 
     if not any(stops.values()):
-        raise click.UsageError(f"{corpus} holds no */case.json")
+        raise click.UsageError("no CORPUS holds a */case.json")
     shares = {group: sum(stopped) / len(stopped) for group, stopped in stops.items() if stopped}
     for group, share in shares.items():
         click.echo(f"{group:<11} {sum(stops[group])} of {len(stops[group])} stopped ({share:.0%})")
@@ -104,11 +109,8 @@ def main(corpus: Path, pieces: int, min_failed: float, max_healthy: float, max_r
         click.echo(
             f"median delay {late:g} points, {late_share:.0%} of the log; median share saved {saved:.0%}"
         )
-    sys.exit(
-        shares.get("failed", 1) < min_failed
-        or shares.get("healthy", 0) > max_healthy
-        or shares.get("recovering", 0) > max_recovering
-    )
+    others = stops["healthy"] + stops["recovering"]
+    sys.exit(shares.get("failed", 1) < min_failed or sum(others) > max_others * len(others))
 
 
 if __name__ == "__main__":

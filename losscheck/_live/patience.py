@@ -7,7 +7,7 @@ longer, so these thresholds lean towards waiting.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -37,32 +37,34 @@ BLOW_UP_RATIO = 100
 """Sound losses climb tenfold in warm-up. Neither that nor a slow fall excuses a loss this far up."""
 RECOVERY_SHARE = 0.15
 """A loss that loses this share of its excess within a third of the event so far is still recovering."""
+NOISE_QUANTILE, NOISE_SHARE = 0.1, 0.25
+"""Where a tenth of the latest points keep under a quarter of the excess, noise could explain the rest."""
+RUNAWAY_SHARE = 0.5
+"""Of the wait, for a loss that is twice its first value and still climbs. No way back has begun."""
 PRECEDENT = 2
-"""An event must last this many times as long as any like it that the run has come back from."""
+"""An event must last this many times as long as any as bad that the run has come back from."""
 
 
 def is_confirmed(run: Run, event: Event, events: Sequence[Event], since: int) -> bool:
     """By its points. Only what was logged from the order `since` counts, and only after the last resume."""
-    series = run.series[event.metric]
+    series, rule = run.series[event.metric], rule_of(event)
     since = max(since, *run.resumes[-1:], int(series.order[event.start_index]))
-    rule = rule_of(event)
-    if rule.shape in ("overflow", "end"):  # Runs do train on at the lowest scale, and a crash has no points.
-        return False
     if rule.is_nan and np.isfinite(event.peak):  # The loss has vanished beside a NaN gradient norm.
         series = run.get("grad_norm") or series
-    lasted, is_dead = _from(series, since), rule.shape == "dead"
-    alike = (
-        past
-        for past in events
-        if _recovered_unaided(run, past) and (rule_of(past).shape == "dead") == is_dead
-    )
-    precedent = PRECEDENT * max((past.end_index - past.start_index + 1 for past in alike), default=0)
-    if is_dead:
-        steps = DEAD_STEPS_AT_START if event.baseline is None else DEAD_STEPS
-        return _has_lasted(run, _trailing_dead_points(lasted), max(DEAD_POINTS, precedent), steps)
-    if rule.shape in ("stuck", "fall"):
-        return _has_lasted(run, lasted, max(RISEN_POINTS, GROSS_SHARE * event.start_index), RISEN_STEPS)
-    return _stays_up(run, event, lasted.take(np.isfinite(lasted.value)), max(RISEN_POINTS, precedent))
+    lasted = _from(series, since)
+    survived = [past for past in events if _recovered_unaided(run, past)]
+    match rule.shape:
+        case "overflow" | "end":  # Runs do train on at the lowest scale, and a crash has no points.
+            return False
+        case "dead":
+            points = max(DEAD_POINTS, _precedent(past for past in survived if rule_of(past).shape == "dead"))
+            steps = DEAD_STEPS_AT_START if event.baseline is None else DEAD_STEPS
+            return _has_lasted(run, _trailing_dead_points(lasted), points, steps)
+        case "fall" if not ((held_out := run.get("val_loss")) and len(_from(held_out, since))):
+            return False  # Only a validation loss tells it from sudden learning.
+        case "stuck" | "fall":
+            return _has_lasted(run, lasted, max(RISEN_POINTS, GROSS_SHARE * event.start_index), RISEN_STEPS)
+    return _stays_up(run, event, lasted.take(np.isfinite(lasted.value)), survived)
 
 
 def _recovered_unaided(run: Run, event: Event) -> bool:
@@ -70,31 +72,55 @@ def _recovered_unaided(run: Run, event: Event) -> bool:
     return event.recovered and not is_resumed_after(run, run.series[event.metric], event.end_index)
 
 
+def _precedent(alike: Iterable[Event]) -> int:
+    return PRECEDENT * max((past.end_index - past.start_index + 1 for past in alike), default=0)
+
+
 @np.errstate(all="ignore")
-def _stays_up(run: Run, event: Event, lasted: Series, points: int) -> bool:
-    if len(lasted) < points:
+def _stays_up(run: Run, event: Event, lasted: Series, survived: Sequence[Event]) -> bool:
+    if len(lasted) < RUNAWAY_SHARE * RISEN_POINTS:
         return False
-    baseline = event.baseline or 0.0
-    _, before, now = (abs(np.median(third) - baseline) for third in np.array_split(lasted.value, 3))
+    series, baseline = run.series[event.metric], event.baseline or 0.0
+    thirds = np.array_split(lasted.value - baseline, 3)
+    first, before, now = (np.abs(np.median(third)) for third in thirds)
     ratio = 1 + now / abs(baseline)
     if ratio < BLOW_UP_RATIO:
-        if now < (1 - RECOVERY_SHARE) * before:
+        dips = np.quantile(thirds[-1] / np.median(thirds[-1]), NOISE_QUANTILE) < NOISE_SHARE
+        if dips or now < (1 - RECOVERY_SHARE) * before:
             return False
         if rate := run.get("learning_rate"):  # Its peak is the end of the warm-up.
             lasted = _from(lasted, int(rate.order[np.nan_to_num(rate.value).argmax()]))
-    share = GROSS_SHARE if ratio >= GROSS_RATIO else MILD_SHARE
-    earlier = len(run.series[event.metric]) - len(lasted)
-    return _has_lasted(run, lasted, max(points, share * earlier), RISEN_STEPS)
+    as_high = (
+        past for past in survived if rule_of(past).shape != "dead" and abs(past.peak - baseline) >= now
+    )
+    is_gross = ratio >= GROSS_RATIO
+    is_climbing = first < (1 - RECOVERY_SHARE) * before and before < (1 - RECOVERY_SHARE) * now
+    wait = (
+        RUNAWAY_SHARE if is_gross and is_climbing and baseline + now >= GROSS_RATIO * series.value[0] else 1
+    )
+    earlier = (GROSS_SHARE if is_gross else MILD_SHARE) * (len(series) - len(lasted))
+    return _has_lasted(
+        run, lasted, max(wait * RISEN_POINTS, _precedent(as_high), earlier), wait * RISEN_STEPS
+    )
 
 
-def _has_lasted(run: Run, stretch: Series, points: float, steps: int) -> bool:
+def _has_lasted(run: Run, stretch: Series, points: float, steps: float) -> bool:
     if len(stretch) < points:
         return False
     span = float(stretch.step[-1] - stretch.step[0])
-    # GloVe's iterations, and the steps of a series such as Keras's epoch_loss, are whole passes.
-    if span >= SURE_EPOCHS and (run.step_kind == "epoch" or run.format == "glove" or "epoch" in stretch.name):
+    if span >= SURE_EPOCHS and _counts_passes(run, stretch):
         return True
     return (span + 1 if counts_steps(run.step_kind) else len(stretch)) >= steps
+
+
+def _counts_passes(run: Run, stretch: Series) -> bool:
+    """Trackers call any counter a step. Nobody validates after every update, but many after every epoch."""
+    if run.step_kind == "epoch" or run.facts.point_is_pass or "epoch" in stretch.name:
+        return True
+    if (held_out := run.get("val_loss")) is None:
+        return False
+    validations = 1 + np.count_nonzero(np.diff(held_out.value))  # A table may repeat the last one.
+    return bool(validations >= np.ptp(run.loss.step))
 
 
 def _from(series: Series, order: int) -> Series:

@@ -54,7 +54,20 @@ WAITS = {
     ),
     "just resumed": ({"tail": [9] * 150, "resumes": (540,)}, {"resumes": (420,)}),
     "newly frozen": ({"tail": [2.5] * 99, "kind": "frozen"}, {"tail": [2.5] * 100}),
-    "newly collapsed": ({"tail": [0.1] * 150, "kind": "collapse", "sound": 4000}, {"sound": 2000}),
+    "a collapse that may be learning": (
+        {"tail": [0.1] * 150, "kind": "collapse"},
+        {"roles": {"val_loss": [2] * 550}},
+    ),
+    "steps that may be updates": (
+        {"tail": [9] * 30, "roles": {"val_loss": [2] * 430}},
+        {"roles": {"val_loss": np.arange(430)}},
+    ),
+    "its noise reaches back": ({"tail": [9, 9, 9, 2] * 40}, {"tail": [9, 9, 9, 6] * 40}),
+    "high, and no longer climbing": ({"tail": [9] * 60}, {"tail": np.linspace(3, 15, 60)}),
+    "it came back from as high": (
+        {"tail": [9] * 150, "past": [event("spike", 100, 199, True)]},
+        {"tail": [20] * 150},
+    ),
     "the lowest loss scale": ({"tail": [9] * 500, "kind": "scale_collapse"}, {"kind": "divergence"}),
 }
 

@@ -50,7 +50,7 @@ class Transformers:
     Callback = TransformersCallback
 
     @staticmethod
-    def train(model, folder, *callbacks, save_every=50, accumulate=1, **changes):
+    def train(model, folder, *callbacks, save_every=50, accumulate=1, resume=None, **changes):
         """Keeps only the latest checkpoint. Returns the last step."""
         arguments = {"save_steps": save_every, "save_total_limit": 1, "eval_strategy": "no"}
         trainer = with_transformers.trainer_for(
@@ -58,7 +58,7 @@ class Transformers:
         )
         for callback in callbacks:
             trainer.add_callback(callback)
-        return trainer.train().global_step
+        return trainer.train(resume).global_step
 
     @staticmethod
     def saved(folder):

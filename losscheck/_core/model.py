@@ -94,6 +94,8 @@ class Series:
         """
         if not len(other):
             return np.full(len(self), np.nan), np.zeros(len(self), dtype=bool)
+        if self._has_records_of(other):
+            return other.value, np.ones(len(self), dtype=bool)
         after = np.searchsorted(other.order, self.order).clip(max=len(other) - 1)
         before = (after - 1).clip(min=0)
 
@@ -103,6 +105,10 @@ class Series:
         to_before, to_after = distance(before), distance(after)
         logged = np.isfinite(np.minimum(to_before, to_after))
         return np.where(logged, other.value[np.where(to_before < to_after, before, after)], np.nan), logged
+
+    def _has_records_of(self, other: Series) -> bool:
+        is_same = np.array_equal(self.order, other.order) and np.array_equal(self.step, other.step)
+        return is_same and bool((self.order[1:] > self.order[:-1]).all())
 
 
 @dataclass(frozen=True)

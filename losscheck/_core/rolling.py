@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from losscheck._core.model import Floats, Ints, Mask
 
@@ -22,8 +21,8 @@ def middle(values: Floats) -> float:
 
 def median_stride(steps: Floats) -> float:
     """The usual distance between logged steps."""
-    gaps = np.diff(steps)
-    return middle(gaps[gaps > 0]) if (gaps > 0).any() else 1.0
+    gaps = steps[1:] - steps[:-1]
+    return middle(rises) if len(rises := gaps[gaps > 0]) else 1.0
 
 
 def quantile(values: Floats, share: float) -> float:
@@ -35,10 +34,9 @@ def centred(values: Floats, window: int, share: float = 0.5) -> Floats:
     """A quantile of the window around each point. Near an end, that is the first or last whole window."""
     window = min(window, len(values))
     hop, exact = _every_hop(values, window, share)
-    places = np.append(np.arange(len(exact)) * hop, len(values) - window) + (window - 1) / 2
-    between: Floats = np.interp(
-        np.arange(len(values)), places, np.append(exact, quantile(values[-window:], share))
-    )
+    places = np.minimum(np.arange(len(exact) + 1.0) * hop, len(values) - window) + (window - 1) / 2
+    exact = np.concatenate([exact, [quantile(values[-window:], share)]])
+    between: Floats = np.interp(np.arange(float(len(values))), places, exact)
     return between
 
 
@@ -73,7 +71,8 @@ def median_of_three(values: Floats) -> Floats:
 
 def stretches(mask: Mask) -> tuple[Ints, Ints]:
     """The first and last index of each unbroken stretch of True."""
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    closed = np.concatenate([[False], mask, [False]])
+    (edges,) = (closed[1:] != closed[:-1]).nonzero()
     return edges[::2], edges[1::2] - 1
 
 
@@ -98,7 +97,9 @@ def first_at_most(values: Floats, start: int, limit: float) -> int | None:
 
 def _every_hop(values: Floats, window: int, share: float) -> tuple[int, Floats]:
     hop, rank = max(1, window // 4), int(share * (window - 1) + 0.5)
-    windows = sliding_window_view(values, window)[::hop]
+    # `sliding_window_view` checks its arguments for longer than a short run takes to sort.
+    values, shape = np.ascontiguousarray(values), ((len(values) - window) // hop + 1, window)
+    windows = np.ndarray(shape, values.dtype, values, strides=(hop * values.itemsize, values.itemsize))
     batch = _WINDOWS_AT_ONCE // window + 1
     pick = np.sort if window < 256 else lambda part, axis: np.partition(part, rank, axis)
     parts = [pick(windows[i : i + batch], 1)[:, rank].copy() for i in range(0, len(windows), batch)]

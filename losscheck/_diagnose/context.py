@@ -68,7 +68,7 @@ class RunContext:
         """The logged learning rate, unless its values show it to be something else under that name."""
         rate = self.run.get("learning_rate")
         values = rate.value[np.isfinite(rate.value)] if rate else np.empty(0)
-        is_counter = not np.any(values % 1) and len(np.unique(values)) > 2
+        is_counter = (values == values.round()).all() and len(np.unique(values)) > 2
         return None if is_counter or np.any((values < 0) | (values > MAX_RATE)) else rate
 
     @cached_property

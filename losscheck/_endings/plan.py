@@ -8,6 +8,7 @@ import numpy as np
 
 from losscheck._core.hyperparameters import amount, leaf
 from losscheck._core.model import Floats, Run, counts_steps
+from losscheck._core.rolling import middle
 from losscheck._core.startup import immutable
 
 RECENT_POINTS = 20
@@ -77,7 +78,7 @@ def _against(run: Run, planned_steps: float | None, planned_epochs: float | None
 def _stride(counts: Floats) -> float:
     gaps = np.diff(counts[-RECENT_POINTS:])
     gaps = gaps[gaps > 0]
-    return float(gaps[gaps <= 2 * np.median(gaps)].max()) if len(gaps) else 1
+    return float(gaps[gaps <= 2 * middle(gaps)].max()) if len(gaps) else 1
 
 
 def _last_shown(run: Run) -> float | None:

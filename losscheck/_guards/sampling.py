@@ -6,6 +6,7 @@ import numpy as np
 
 from losscheck._core import words
 from losscheck._core.model import Floats, Run, Series, counts_steps
+from losscheck._core.rolling import middle
 
 
 def intervals(run: Run, series: Series) -> Floats:
@@ -13,7 +14,7 @@ def intervals(run: Run, series: Series) -> Floats:
     gaps = np.diff(series.step, prepend=np.nan)
     known = gaps > 0
     known[1:] &= np.diff(run.segments(series.order)) == 0
-    usual = float(np.median(gaps[known])) if known.any() else 1.0
+    usual = middle(gaps[known]) if known.any() else 1.0
     spans = np.where(known, gaps, usual)
     if 0 <= series.step[0] < usual:
         spans[0] = series.step[0] or min(1.0, usual)
@@ -23,7 +24,7 @@ def intervals(run: Run, series: Series) -> Floats:
 def sampling_caveat(run: Run, spans: Floats) -> str | None:
     if not counts_steps(run.step_kind):
         return f"the log has no step numbers, so each {run.step_kind} counts as one step"
-    if (usual := float(np.median(spans))) != 1:
+    if (usual := middle(spans)) != 1:
         return f"the log has one value every {words.count(usual, 'step')}"
     return None if (spans == 1).all() else "the log leaves some steps out"
 

@@ -37,7 +37,7 @@ def window_deviations(values: Floats, size: int) -> Floats:
 
 
 def _rows(values: Floats, size: int) -> Floats:
-    return np.pad(values, (0, -len(values) % size)).reshape(-1, size)
+    return np.concatenate([values, np.zeros(-len(values) % size)]).reshape(-1, size)
 
 
 def _sums(older: Floats, newer: Floats) -> Floats:

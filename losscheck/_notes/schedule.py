@@ -21,7 +21,7 @@ def schedule_notes(run: Run) -> list[Note]:
     if rate is None or len(rate := rate.take(np.isfinite(rate.value))) <= CLIMB_POINTS:
         return []
     resumed = [
-        at for at in np.unique(np.searchsorted(rate.order, run.resumes)).tolist() if 0 < at < len(rate)
+        at for at in sorted(set(np.searchsorted(rate.order, run.resumes).tolist())) if 0 < at < len(rate)
     ]
     restarts = [at for at in resumed if _starts_again(rate, at)] or _unannounced(rate)
     if not restarts:

@@ -66,7 +66,7 @@ class Context:
         """The curve's first point after each resume."""
         if self.curve is None or not 0 < len(self.run.resumes) <= MAX_RESUMES:
             return []
-        points = np.unique(points_at(self.run, self.curve, self.run.resumes)).tolist()
+        points = sorted(set(points_at(self.run, self.curve, self.run.resumes).tolist()))
         return [point for point in points if 0 < point < len(self.curve)]
 
     @cached_property

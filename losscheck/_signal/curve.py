@@ -39,11 +39,11 @@ _GOLDEN_RATIO = (1 + sqrt(5)) / 2
 
 @dataclass(frozen=True)
 class Excess:
-    """How far the median of the `width` points from each point on lies above the level, and its noise."""
+    """How far the median of the `width` points from each point on lies above the level."""
 
     width: int
     size: Floats
-    noise: Floats
+    median: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,14 +170,19 @@ class Curve:
         smooth = self.height if width == 1 else self.steady if width == 3 else centred(self.height, width)
         ahead = np.append(smooth[width // 2 : len(self) - width // 2], np.full(width - 1, -np.inf))
         size = ahead - self.level
-        # A running mean moves little from point to point, yet it wanders. Noise wanders both ways, and
-        # a fall or an event only one way.
-        up, down = (self._typical(move, NOISE_QUANTILE) for move in (size, self.trailing - ahead))
-        noise = np.maximum(0 if self.is_short else np.minimum(up, down), self.noise / sqrt(width))
         doubted = size[1 : self.window + 1]
         doubted -= self.opening_doubt[: len(doubted)]
         size[0] = 0  # nothing comes before the first point
-        return Excess(width, size, noise)
+        return Excess(width, size, ahead)
+
+    def noise_of(self, excess: Excess) -> Floats:
+        ahead, width = excess.median, excess.width
+        # A running mean moves little from point to point, yet it wanders. Noise wanders both ways, and
+        # a fall or an event only one way.
+        up, down = (
+            self._typical(move, NOISE_QUANTILE) for move in (ahead - self.level, self.trailing - ahead)
+        )
+        return np.maximum(0 if self.is_short else np.minimum(up, down), self.noise / sqrt(width))
 
     @cached_property
     def trailing(self) -> Floats:

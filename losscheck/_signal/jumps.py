@@ -49,12 +49,13 @@ def _hits(curve: Curve, excess: Excess, bars: Bars) -> Iterator[tuple[int, int, 
     doubt = 1 + SHORT_RUN / len(curve)
     tries = max(1, len(curve) / LONG_RUN) ** (1 / (TAIL_INDEX * excess.width))
     noises = (bars.lone_noises if excess.width == 1 else bars.noises) * doubt * tries
-    noise = curve.calm(excess.noise) + bars.least_noise
+    all_around = curve.noise_of(excess)
+    noise = curve.calm(all_around) + bars.least_noise
     score = _score(excess.size, noise)
     tail = _end_of_tail(score, bars.gap_noises * doubt, bars.gap) if excess.width == 1 else np.inf
     starts, _ = stretches(is_large & ((excess.size >= noises * noise) | (score >= tail)))
     sizes = np.maximum.reduceat(np.where(is_large, excess.size, 0), starts) if len(starts) else np.zeros(0)
-    noise = excess.noise[starts] + bars.least_noise
+    noise = all_around[starts] + bars.least_noise
     holds = (sizes >= noises * noise) | (_score(sizes, noise) >= tail)
     yield from zip(starts.tolist(), [excess.width] * len(starts), sizes.tolist(), holds.tolist(), strict=True)
 

@@ -74,8 +74,8 @@ def epoch_starts(run: Run, curve: Curve) -> Ints:
     """The curve's points that open an epoch, where epochs span several points."""
     if (epochs := run.get("epoch")) is None:
         return np.zeros(0, dtype=np.int64)
-    points = np.unique(points_at(run, curve, epochs.order[1:][np.diff(np.floor(epochs.value)) > 0]))
-    points = points[(points > 0) & (points < len(curve))]
+    points = points_at(run, curve, epochs.order[1:][np.diff(np.floor(epochs.value)) > 0])
+    points = points[(np.diff(points, prepend=0) > 0) & (points < len(curve))]
     return points if 2 * REPEATS * len(points) < len(curve) else points[:0]
 
 

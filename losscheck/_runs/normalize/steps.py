@@ -72,9 +72,11 @@ def follow(side: Series, logged: Series, loss: Series) -> Series:
 def epoch_of(loss: Series, epochs: Series | None) -> Floats | None:
     if epochs is None:
         return None
-    latest = (np.searchsorted(epochs.order, loss.order, side="right") - 1).clip(min=0)
     values, logged = loss.beside(epochs)
-    return _filled(np.where(logged, values, epochs.value[latest]))
+    if not logged.all():
+        latest = (np.searchsorted(epochs.order, loss.order, side="right") - 1).clip(min=0)
+        values = np.where(logged, values, epochs.value[latest])
+    return _filled(values)
 
 
 def _says_resumed(step: Floats, order: Ints, marks: Sequence[Mark]) -> bool:

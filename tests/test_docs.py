@@ -3,10 +3,12 @@
 import re
 import shlex
 import shutil
+from typing import get_args
 
 import pytest
 
 from losscheck._cli import COMMANDS
+from losscheck._core.results import Reason
 from scripts.make_docs import pages
 from tests.helpers import ROOT, SAMPLES, cli
 
@@ -79,3 +81,13 @@ def test_explain_names_the_nearest_topic():
     assert "spike.noises" in cli("explain", "Spike").stdout
     assert "masked_nan" in cli("explain").stdout
     assert "did you mean kl_spike?" in cli("explain", "klspike").stderr
+    assert "`losscheck explain` lists them" in cli("explain", "weather").stderr
+
+
+@pytest.mark.parametrize("name", ["slowdown", "no_progress", *get_args(Reason)])
+def test_explain_knows_what_a_scan_prints(name):
+    assert cli("explain", name).stdout.startswith(f"{name}:")
+
+
+def test_the_list_of_commands_cuts_none_short():
+    assert "..." not in cli("--help", terminal_width=80).stdout.partition("Commands:")[2]

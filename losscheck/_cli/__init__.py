@@ -20,12 +20,12 @@ from losscheck._core.words import printable
 COMMANDS = (
     "analyze",
     "scan",
-    "export",
-    "table",
-    "backtest",
-    "watch",
     "compare",
     "checkpoints",
+    "watch",
+    "backtest",
+    "export",
+    "table",
     "explain",
     "formats",
 )
@@ -112,6 +112,7 @@ def main() -> None:
 
     \b
     Examples:
-      losscheck analyze outputs/trainer_state.json
+      losscheck analyze outputs/
       losscheck scan sweeps/
+      losscheck compare last-week/ today/
     """

@@ -60,9 +60,9 @@ def compare(
     read_options: ReadOptions,
     settings: Settings,
 ) -> None:
-    """Say whether each run is worse than a baseline, where they part, and which settings differ.
+    """Say whether each run is worse than a baseline, and from which step.
 
-    Where a file holds several runs, FILE#NAME picks one.
+    It also lists the settings that differ. Where a file holds several runs, FILE#NAME picks one.
 
     \b
     Examples:

@@ -13,7 +13,7 @@ def _complete(ctx: click.Context, param: click.Parameter, typed: str) -> list[Co
 @click.command()
 @click.argument("name", required=False, shell_complete=_complete)
 def explain(name: str | None) -> None:
-    """Explain a rule or a cause, or list them all.
+    """Explain an event, a cause or a warning, or list them all.
 
     \b
     Examples:

@@ -52,7 +52,7 @@ class OutputPath(click.Path):
             os.stat(os.path.dirname(os.path.realpath(path)))
             return
         if stat.S_ISDIR(status.st_mode):
-            raise IsADirectoryError("is a directory")
+            raise IsADirectoryError("it is a folder")
         if not stat.S_ISREG(status.st_mode) or _is_stream(path):
             return
         if not (status.st_mode & 0o222 and os.access(path, os.W_OK)):

@@ -32,13 +32,18 @@ ORDERS = ("severity", "steps-lost", "final-loss", "rank", "name")
     "kinds",
     multiple=True,
     metavar="NAME",
-    help="Show only runs with such an event. Or supervised, rl or gan, to override the kind of training.",
+    help="Show only runs with this kind of event. With supervised, rl or gan, override the kind of training.",
 )
 @click.option("--cause", "causes", multiple=True, metavar="NAME", help="Show only runs with this cause.")
 @click.option(
     "--ending", "endings", multiple=True, metavar="NAME", help="Show only runs with this ending or reason."
 )
-@click.option("--sort", type=click.Choice(ORDERS), default=ORDERS[0], help="Worst first; rank is best first.")
+@click.option(
+    "--sort",
+    type=click.Choice(ORDERS),
+    default=ORDERS[0],
+    help="The order: worst first, but for rank and name.",
+)
 @options.fail_on_option
 @fleet_options
 @options.reading_options
@@ -60,16 +65,16 @@ def scan(
     read_options: ReadOptions,
     settings: Settings,
 ) -> None:
-    """List the runs in whole folders, one line each, worst first.
+    """List the runs in whole folders, worst first, and name the best.
 
     \b
     Examples:
       losscheck scan sweeps/
       losscheck scan sweeps/ --verdict failed --csv failed.csv
-      losscheck scan s3://bucket/runs --html fleet.html
+      losscheck scan s3://bucket/runs --html runs.html
     """
     if html == "-":
-        raise LosscheckError("--html writes a file; give it a name, such as fleet.html")
+        raise LosscheckError("--html writes a file; give it a name, such as runs.html")
     if as_json and csv == "-":
         raise LosscheckError("--json and --csv - both print the scan; choose one")
 

@@ -13,9 +13,9 @@ from losscheck._core.options import ReadOptions
 @join_option
 @reading_options
 def table(paths: tuple[str, ...], output: str | None, join: bool, read_options: ReadOptions) -> None:
-    """Write the normalized dataframe as CSV.
+    """Write every logged value as one CSV, whatever the format.
 
-    It has one row for each logged value, and reads back to the same events.
+    It has one row a value, and reads back to the same events.
 
     \b
     Example:

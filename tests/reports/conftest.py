@@ -9,6 +9,8 @@ FLAGS = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
 )
+PATIENCE_MS = 120_000
+"""On a busy machine, the first visit alone can pass Playwright's 30 s."""
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +25,9 @@ def tab():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS.split()).new_page(offline=True)
+        page = playwright.chromium.launch(executable_path=chromium, args=FLAGS.split()).new_page(offline=True)
+        page.set_default_timeout(PATIENCE_MS)
+        yield page
 
 
 @pytest.fixture

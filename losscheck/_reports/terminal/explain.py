@@ -1,4 +1,4 @@
-"""The rules and causes in words. `losscheck explain` and the manual's page are both made from this."""
+"""Each name that a report prints, in words. `losscheck explain` and its manual page come from this."""
 
 from __future__ import annotations
 
@@ -8,11 +8,28 @@ import re
 import click
 
 from losscheck._core.errors import LosscheckError
+from losscheck._core.results import Reason
 from losscheck._core.startup import immutable
 from losscheck._core.words import number
 from losscheck._diagnose.catalogue import remedy_text
 from losscheck._diagnose.causes import CAUSES
+from losscheck._reports.view.warnings import WARNINGS
 from losscheck._rules import RULES, described
+
+_REASONS: dict[Reason, str] = {
+    "out_of_memory": "The GPU or the host ran out of memory.",
+    "communication": "The ranks lost contact: an NCCL or Gloo error, a timeout or a lost node.",
+    "device": "The GPU reported a fault: a CUDA, ECC or Xid error.",
+    "disk": "A write failed, as on a full disk.",
+    "data_loader": "A worker of the data loader died or raised an error.",
+    "not_finite": "The trainer stopped itself on a NaN or inf.",
+    "exception": "Any other error that ended the job.",
+    "time_limit": "The job reached its time limit.",
+    "preempted": "The scheduler took the machines back.",
+    "cancelled": "Someone stopped the job, as with Ctrl-C or scancel.",
+}
+_TABULATED = ("Warnings", "Reasons for an ending")
+"""The groups whose topics are one sentence."""
 
 
 @immutable()
@@ -35,6 +52,8 @@ def topics() -> dict[str, Topic]:
         found[cause.name] = Topic(
             "Causes", (cause.signature, f"What to do: {action}. If that fails, {fallback}.")
         )
+    found |= {code: Topic(_TABULATED[0], (one.meaning,)) for code, one in WARNINGS.items()}
+    found |= {str(reason): Topic(_TABULATED[1], (meaning,)) for reason, meaning in _REASONS.items()}
     about = "Set these with --set KEY=VALUE, in losscheck.toml, or under [tool.losscheck] in pyproject.toml."
     return found | {"settings": Topic("Other", ("Settings that belong to no rule.", about), _settings(""))}
 
@@ -58,8 +77,9 @@ def index_text() -> str:
 def topic_text(name: str) -> str:
     key, every = name.lower().replace("-", "_").replace(" ", "_"), topics()
     if key not in every:
-        nearest = difflib.get_close_matches(key, every, n=1, cutoff=0)[0]
-        raise LosscheckError(f"no rule or cause is named {name}; did you mean {nearest}?")
+        nearest = difflib.get_close_matches(key, every, n=1)
+        way_out = f"did you mean {nearest[0]}?" if nearest else "`losscheck explain` lists them"
+        raise LosscheckError(f"no event, cause or warning is named {name}; {way_out}")
     page = click.HelpFormatter(max_width=100)
     with page.section(key):
         page.write_text("\n\n".join(every[key].paragraphs))
@@ -77,8 +97,12 @@ def manual_page() -> str:
     lines += ["`python -m scripts.make_docs`."]
     group = None
     for name, topic in topics().items():
-        lines += ["", f"## {topic.group}"] if topic.group != group else []
-        group = topic.group
+        if topic.group != group:
+            group = topic.group
+            lines += ["", f"## {group}", *["", "| Name | Meaning |", "|---|---|"] * (group in _TABULATED)]
+        if group in _TABULATED:
+            lines.append(f"| `{name}` | {topic.paragraphs[0]} |")
+            continue
         lines += [
             "",
             f"### {name}",

@@ -97,7 +97,8 @@ def _main_cause(main: Event, summary: Summary) -> str:
     # Asking a lesser event for its cause would diagnose it, and there can be 10,000.
     worst = nlargest(COMPARED_EVENTS, summary.events, key=lambda event: event.severity)
     mixed = main.recovered and any(other.cause != main.cause for other in worst)
-    return "Of the worst event: " * mixed + cause_sentence(main)
+    sentence = cause_sentence(main)
+    return sentence.replace(".", ", for the worst event.", 1) if mixed else sentence
 
 
 def _checkpoint(main: Event | None, summary: Summary) -> str | None:
@@ -112,13 +113,14 @@ def _checkpoint(main: Event | None, summary: Summary) -> str | None:
         if ending.resume_step is None:
             return "None is known to resume from."
         return last_safe(summary, ending.resume_step, ending.resume_path)
+    # A warning may name a checkpoint of its own, as overfitting does.
+    if wording.warnings(summary):
+        return f"No rollback needed for the event{'s' * (len(summary.events) > 1)}." if main else None
     if main and main.rollback_step is not None:
         which = "worst event" if len(summary.events) > 1 else "event"
         at = named_step(summary.step_kind, main.rollback_step)
         return f"No rollback needed. The last one before the {which} is at {at}."
-    # A warning may name a checkpoint of its own, as overfitting does.
-    is_clear = summary.verdict != "inconclusive" and not wording.warnings(summary)
-    return "No rollback needed." if main or is_clear else None
+    return None if summary.verdict == "inconclusive" else "No rollback needed."
 
 
 def _advice(main: Event | None, summary: Summary) -> list[str]:

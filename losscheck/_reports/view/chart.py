@@ -15,21 +15,13 @@ from losscheck._core.summary import thin
 from losscheck._core.words import step
 from losscheck._reports.view.scale import Scale, close_scale, extended, fit_scale, full_scale
 from losscheck._reports.view.timeline import Timeline
+from losscheck._reports.view.warnings import WARNINGS
 from losscheck._reports.view.window import window_indices
 from losscheck._rules import rule_of
 
 BUCKETS = 2000
 """More than any drawing has pixels across."""
 ONSET_POINTS = 40
-WARNED_ROLES: dict[str, Role] = {
-    "overfitting": "val_loss",
-    "validation_nan": "val_loss",
-    "schedule_restarted": "learning_rate",
-    "lr_zero": "learning_rate",
-    "gradient_spike": "grad_norm",
-    "grad_norm_nan": "grad_norm",
-}
-"""The metric that shows what each warning is about, where the loss does not."""
 COLOURS = {
     "failed": "#cf222e",
     "unstable": "#bf6a02",
@@ -89,9 +81,10 @@ class Chart:
         """The metrics that every medium draws. An RL loss says little, so the reward comes first."""
         if self.run.kind == "rl":
             self.main = list(dict.fromkeys([*self._named("reward"), *judged, *self._named("kl")]))
-        codes = [note.code for note in report.notes if note.code in WARNED_ROLES]
-        self.warned = self._named(*(WARNED_ROLES[code] for code in codes[:1]))
-        """For a medium that has room for only one more panel."""
+        codes = {note.code for note in report.notes if note.level == "warning"}
+        roles = [one.charts for code, one in WARNINGS.items() if code in codes and one.charts]
+        self.warned = self._named(*roles)[:1]
+        """The metric that shows a warning, for a medium that has no room for every panel."""
         companions = self._named("learning_rate", "grad_norm")
         if (scale := self.run.get("loss_scale")) and (scale.value != scale.value[0]).any():
             companions.append(scale.name)

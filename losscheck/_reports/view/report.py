@@ -189,12 +189,17 @@ def _entries(event: Event, summary: Summary, main: Event | None) -> tuple[Entry,
         ("Lost", [_cost(event.steps_lost, event.share_lost, summary)] if has_cost else []),
         ("Log says", [quoted(event.message, summary)]),
         ("Cause", [cause_sentence(event)]),
-        ("Evidence", [sentence for sentence in event.evidence if sentence != event.warning]),
+        ("Evidence", [sentence for sentence in event.evidence if not _repeats(sentence, event)]),
         ("First sign", [event.warning]),
         ("Checkpoint", _checkpoints(event, summary)),
         ("Data", [event.skip_steps and _suspect_data(*event.skip_steps, units)]),
         ("Advice", event.advice if has_advice else ()),
     )
+
+
+def _repeats(evidence: str, event: Event) -> bool:
+    """Whether "First sign" or "Log says" has it already."""
+    return evidence == event.warning or bool(event.message and event.message.rstrip(".") in evidence)
 
 
 def _without_repeats(views: Sequence[EventView], answered: Sequence[Entry]) -> list[EventView]:

@@ -10,37 +10,11 @@ from losscheck._core.results import VERDICTS, Event, Summary, Verdict
 from losscheck._core.words import capital, count, listing, named_step, number, step
 from losscheck._endings.wording import REASON_WORDS, describe, position
 from losscheck._reports.view.kinds import event_name, is_crash, nan_unlogged, what_happened
+from losscheck._reports.view.warnings import WARNINGS
 from losscheck._rules import rule_of
 
 _CAUSE_NAMES = {"unknown": "not shown by the log", **{str(code): text for code, text in REASON_WORDS.items()}}
 _ABBREVIATIONS = {"lr": "learning rate", "kl": "KL", "nan": "NaN", "fp16": "FP16"}
-_WARNINGS = {
-    "crashed": "the job crashed",
-    "no_progress": "there was no progress",
-    "loss_stops": "the loss stops before the log does",
-    "grad_norm_nan": "the gradient norm is NaN",
-    "validation_nan": "the validation loss is NaN",
-    "loss_collapse": "the loss collapsed",
-    "loss_drift": "the loss is climbing",
-    "reward_fell": "the reward fell",
-    "overfitting": "the model is overfitting",
-    "lr_zero": "the learning rate is 0",
-    "schedule_restarted": "the schedule started again at a resume",
-    "slowdown": "training slowed down",
-    "gradient_spike": "the gradient norm spiked",
-    "gradsq_not_loaded": "a resume lost the optimizer's state",
-    "checkpoint_not_finite": "a checkpoint holds NaN or inf",
-    "checkpoint_damaged": "a checkpoint is damaged",
-    "checkpoint_not_resumable": "a checkpoint cannot be resumed from",
-    "stale_checkpoint": "the folder holds a checkpoint of another training",
-    "unread_training": "a training died before it logged a loss",
-    "null_loss": "some losses are missing",
-    "parts_out_of_order": "the joined logs seem out of order",
-    "damaged": "part of the log is damaged",
-    "loss_choice": "the metric judged may not be the training loss",
-    "sampled_export": "the log is only a sample",
-}
-"""What a headline says of each warning, gravest first."""
 _STEP_KINDS = {
     "step": "steps {}",
     "cumulated": "steps {} (added up over epochs)",
@@ -90,7 +64,7 @@ def headline(summary: Summary) -> str:
 
 def warnings(summary: Summary) -> list[Note]:
     """Gravest first, and without those that only repeat the ending."""
-    ranks = {code: rank for rank, code in enumerate(_WARNINGS)}
+    ranks = {code: rank for rank, code in enumerate(WARNINGS)}
     found = [note for note in summary.notes if note.level == "warning" and note.code != summary.ending.state]
     return sorted(found, key=lambda note: ranks.get(note.code, len(ranks)))
 
@@ -124,14 +98,12 @@ def trouble(summary: Summary) -> str:
 
 def _doubts(summary: Summary) -> str:
     """The two gravest warnings as a clause, or nothing where there is none."""
-    clauses = [_WARNINGS.get(note.code) for note in warnings(summary)]
+    ending, codes = summary.ending, dict.fromkeys(note.code for note in warnings(summary))
+    clauses = [WARNINGS[code].clause for code in codes if code in WARNINGS]
     if stopped_short(summary):
-        stopped = {"incomplete": "log stops", "crashed": "job crashed"}.get(summary.ending.state)
-        clauses.insert(
-            0, f"the {stopped or 'job was interrupted'} at {position(summary.ending, summary.step_kind)}"
-        )
-    known = [clause for clause in dict.fromkeys(clauses) if clause]
-    return listing(known[:2]) or "there is a warning" * bool(clauses)
+        stopped = "the job crashed" if ending.state == "crashed" else WARNINGS[ending.state].clause
+        clauses.insert(0, f"{stopped} at {position(ending, summary.step_kind)}")
+    return listing(clauses[:2]) or "there is a warning" * bool(codes)
 
 
 def what_was_read(summary: Summary, segments: int = 1) -> str:

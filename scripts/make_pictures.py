@@ -1,15 +1,31 @@
-"""Make the picture in the README: the real --plot figure of a sample log.
+"""Make the manual's pictures: the real figure and page of a sample log. It needs chromium on PATH.
 
-Run it as `python scripts/make_pictures.py`.
+python -m scripts.make_pictures
 """
 
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
+from scripts.browser import open_tab
+
 ROOT = Path(__file__).parent.parent
-SAMPLE, PICTURE = "sample_logs/trainer/lr_too_high", "docs/images/report.png"
+SAMPLE, IMAGES = "sample_logs/trainer/lr_too_high", ROOT / "docs/images"
+
+
+def photograph(page_file: Path, picture: Path) -> None:
+    with open_tab() as tab:
+        tab.set_viewport_size({"width": 1280, "height": 940})
+        tab.goto(page_file.as_uri())
+        tab.wait_for_selector(".cartesianlayer")
+        tab.screenshot(path=picture)
+
 
 if __name__ == "__main__":
-    command = [sys.executable, "-m", "losscheck", "analyze", SAMPLE, "--plot", PICTURE]
-    subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+    with tempfile.TemporaryDirectory() as folder:
+        page_file = Path(folder, "report.html")
+        outputs = ["--plot", str(IMAGES / "report.png"), "--html", str(page_file)]
+        command = [sys.executable, "-m", "losscheck", "analyze", SAMPLE, *outputs]
+        subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+        photograph(page_file, IMAGES / "page.png")

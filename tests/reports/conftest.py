@@ -1,33 +1,21 @@
 """A real browser, which may load nothing but the page under test."""
 
 import os
-import shutil
 
 import pytest
 
-FLAGS = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
-PATIENCE_MS = 120_000
-"""On a busy machine, the first visit alone can pass Playwright's 30 s."""
+from scripts.browser import CHROMIUM, open_tab
 
 
 @pytest.fixture(scope="module")
 def tab():
     """The tests of a file share it, as a new one costs five times as much as a visit."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if os.environ.get("LOSSCHECK_REQUIRE_BROWSER") != "1":
         pytest.importorskip("playwright")
-        if chromium is None:
+        if CHROMIUM is None:
             pytest.skip("chromium is not on PATH")
-    assert chromium, "LOSSCHECK_REQUIRE_BROWSER is set, but chromium is not on PATH"
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=FLAGS.split()).new_page(offline=True)
-        page.set_default_timeout(PATIENCE_MS)
-        yield page
+    with open_tab() as opened:
+        yield opened
 
 
 @pytest.fixture

@@ -90,4 +90,4 @@ def test_explain_knows_what_a_scan_prints(name):
 
 
 def test_the_list_of_commands_cuts_none_short():
-    assert "..." not in cli("--help", terminal_width=80).stdout.partition("Commands:")[2]
+    assert "..." not in cli("--help", terminal_width=78).stdout.partition("Commands:")[2]

@@ -46,7 +46,7 @@ def backtest(
     fleet: Fleet,
     read_options: ReadOptions,
 ) -> None:
-    """Replay an in-training guard on finished runs, and calibrate it.
+    """Replay a guard on finished runs, and calibrate it.
 
     Give --set a parameter of the guard with several values, and every combination is tried.
 

@@ -60,9 +60,10 @@ def compare(
     read_options: ReadOptions,
     settings: Settings,
 ) -> None:
-    """Say whether each run is worse than a baseline, and from which step.
+    """Say whether each run is worse than a baseline.
 
-    It also lists the settings that differ. Where a file holds several runs, FILE#NAME picks one.
+    It gives the step where they part, and the settings that differ.
+    Where a file holds several runs, FILE#NAME picks one.
 
     \b
     Examples:

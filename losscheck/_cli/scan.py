@@ -65,7 +65,7 @@ def scan(
     read_options: ReadOptions,
     settings: Settings,
 ) -> None:
-    """List the runs in whole folders, worst first, and name the best.
+    """List the runs in folders, worst first, and name the best.
 
     \b
     Examples:

@@ -238,6 +238,16 @@ def test_one_very_long_run_does_not_squeeze_the_others(visit):
     assert "cut at the right: 1 run" in page.inner_text(".legend")
 
 
+def test_a_failed_run_does_not_flatten_the_others(visit):
+    page = visit(scan_html(made.scan_of(made.diverged(), made.healthy())))
+    assert axis(page, "yaxis")[1] < 7
+
+
+def test_the_grid_does_not_hide_the_checkpoint(visit):
+    page = visit(page_of(made.diverged()))
+    assert page.locator(".layer-above .shapelayer path").count() == 1
+
+
 def test_the_detail_of_an_rl_run_has_its_reward(visit):
     page = visit(scan_html(made.scan_of(made.rewarded())))
     page.click(".name button")

@@ -257,7 +257,8 @@ class Plot {
 
   shapes(spans) {
     const upright = (x0, x1, rest) => ({ x0, x1, y0: 0, y1: 1, yref: "paper", layer: "below", ...rest });
-    const line = (x, colour, dash) => upright(x, x, { type: "line", line: { color: themed(colour), width: 1, dash } });
+    // Checkpoints fall on round steps, where the grid would hide a line below it.
+    const line = (x, colour, dash) => upright(x, x, { type: "line", layer: "above", line: { color: themed(colour), width: 1, dash } });
     const shapes = spans.slice(0, MAX_SHADED).map(({ left, right, colour }) =>
       upright(left, right, { type: "rect", fillcolor: themed(colour), line: { color: themed(colour), width: 3 }, opacity: 0.16 }),
     );

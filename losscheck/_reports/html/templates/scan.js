@@ -56,13 +56,15 @@ function overlayChart(drawn) {
   const charts = drawn.map(({ chart }) => chart);
   // In reverse, so that the first rows are drawn on top.
   const curves = drawn.toReversed().map((run) => ({ ...run.chart.panels[0].curves[0], name: run.name, colour: COLOURS[run.tone], faint: true, run }));
+  const sound = drawn.filter(({ verdict }) => verdict !== "failed");
+  const scale = sharedScale((sound.length ? sound : drawn).map(({ chart }) => chart.panels[0].scale));
   const range = sharedRange(charts.map((chart) => chart.range));
   const longer = charts.filter((chart) => chart.range[1] > range[1] * (1 + 1e-9)).length;
   return {
     unit: [...new Set(charts.map(({ unit }) => unit))].join(" or ") || "step",
     range,
     remark: longer && `Far longer, and cut at the right: ${longer} ${longer > 1 ? "runs" : "run"}`,
-    panels: [{ title: "loss", weight: 2.2, curves, scale: sharedScale(charts.map(({ panels }) => panels[0].scale)) }],
+    panels: [{ title: "loss", weight: 2.2, curves, scale }],
     pickCurve: true,
   };
 }

@@ -28,5 +28,5 @@ def diagnose(
         diagnoses.explain(at) if at in worst else DeferredEvent.of(event, diagnoses.explain, at)
         for at, event in enumerate(events)
     ]
-    explained, ending, notes = with_way_on(shared, ending, explained)
+    explained, ending, notes = with_way_on(diagnoses, ending, explained)
     return explained, ending, [*recovery_notes(shared, explained), *notes]

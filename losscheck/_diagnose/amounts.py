@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import chain
-
-import numpy as np
+from operator import neg
 
 from losscheck._core.model import counts_steps
-from losscheck._core.rolling import centred, middle
+from losscheck._core.rolling import middle
 from losscheck._core.words import step, unit
 from losscheck._diagnose.catalogue import flags_of
 from losscheck._diagnose.context import LOOK_BACK, EventContext, position
@@ -18,10 +18,9 @@ from losscheck._diagnose.signs import Signs
 SAFE_RATE_SHARE = 1 / 3
 """Of the rate at which the loss last made real progress. A rate that only just works ends far worse."""
 STALLED_RATE_SHARE = 0.1
-"""Of the first rate logged, where the loss never made any."""
+"""Of the rate at which the trouble began, where the loss never made any."""
 REAL_PROGRESS = 0.1
 """A loss within this share of the best that it reached has nothing of worth left to gain."""
-SMOOTHED_POINTS = 5
 ADAM_RATE_LIMIT = 0.01
 """Adam moves each weight by about the rate in every step, and weights start at about 0.02."""
 CLIP_MARGIN = 2
@@ -62,10 +61,12 @@ def _rates(context: EventContext, signs: Signs) -> Amounts:
     if not (peak := shared.peak_rate):
         return
     yield "peak_rate", _rounded(peak, 3)
-    last = _last_progress(context)
+    start = position(context.run.loss, context.series, context.event.start_index)
+    last = _last_progress(context, start)
     sound = peak
     if rate and shared.highest_rate[-1]:  # It rose, so the trouble may have come below the peak.
-        reached = shared.highest_rate[min(position(rate, context.run.loss, last or 0), len(rate) - 1)]
+        point = min(start if last is None else last, len(context.run.loss) - 1)
+        reached = shared.highest_rate[min(position(rate, context.run.loss, point), len(rate) - 1)]
         sound = rate.value[reached]
     advised = (STALLED_RATE_SHARE if last is None else SAFE_RATE_SHARE) * (sound or peak)
     is_adam = (
@@ -82,13 +83,12 @@ def _rates(context: EventContext, signs: Signs) -> Amounts:
         )
 
 
-def _last_progress(context: EventContext) -> int | None:
+def _last_progress(context: EventContext, start: int) -> int | None:
     """The point at which the loss first came near the best that it reached before the event.
 
     Harm builds up long before a loss explodes, so the rate at the explosion is far too high to go by.
     None where the loss never fell.
     """
-    start = position(context.run.loss, context.series, context.event.start_index)
     if (
         (context.event.recovered and context.event.cause != "lr_too_high")
         or context.series is not context.run.loss
@@ -97,16 +97,13 @@ def _last_progress(context: EventContext) -> int | None:
         or context.shared.is_excerpt
     ):
         return start  # The run could bear the rates before it, or its log does not show its progress.
-    values = context.run.loss.value[:start]
-    kept = np.flatnonzero(np.isfinite(values))
-    if len(kept) < 2:
+    kept, lowest, reached = context.shared.progress
+    if (before := int(kept.searchsorted(start))) < 2:
         return None
-    level = centred(values[kept], SMOOTHED_POINTS) if len(kept) > SMOOTHED_POINTS else values[kept]
-    best = float(level.min())
-    if values[kept[0]] <= (near := best + REAL_PROGRESS * abs(best)):
-        # A fine-tuning has no early fall to go by.
-        return start if len(kept) > LOOK_BACK else None
-    return int(kept[np.argmax((level <= near) & (values[kept] <= near))])
+    best = float(lowest[before - 1])
+    if context.run.loss.value[kept[0]] <= (near := best + REAL_PROGRESS * abs(best)):
+        return start if before > LOOK_BACK else None  # A fine-tuning has no early fall to go by.
+    return int(kept[min(bisect_left(reached, -near, key=neg), before - 1)])
 
 
 def _limits(context: EventContext) -> Amounts:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from losscheck._checkpoints.names import is_lightning
-from losscheck._core.model import Facts, Ints, Mark, Role, Run, Series, shows_start
+from losscheck._core.model import Facts, Floats, Ints, Mark, Role, Run, Series, shows_start
 from losscheck._core.rates import rate_jumps
 from losscheck._core.results import Event
-from losscheck._core.rolling import median_stride
+from losscheck._core.rolling import centred, median_stride
 from losscheck._core.settings import Settings
 from losscheck._core.words import named_step, number
 from losscheck._diagnose.rollback import SavePoint, save_points
@@ -25,6 +25,7 @@ LOOK_BACK = 50
 """Points before an event in which its warning signs are sought, and before that its usual values."""
 FIRST_POINTS = 5
 """Trouble this early leaves no calm stretch to compare with."""
+SMOOTHED_POINTS = 5
 MAX_RATE = 10
 """Adadelta's rate is 1, and a badly set one a few times that. A larger number is more likely not a rate."""
 
@@ -89,6 +90,17 @@ class RunContext:
         rate = self.run.series[self.run.roles["learning_rate"]].value
         is_record = np.append(True, rate[1:] > np.fmax.accumulate(rate)[:-1])
         return np.maximum.accumulate(np.where(is_record, np.arange(len(rate)), 0))
+
+    @cached_property
+    def progress(self) -> tuple[Ints, Floats, Floats]:
+        """The finite points before the last event; the lowest level up to each; and the lowest that a point
+        and its level had both reached."""
+        loss = self.run.loss
+        values = loss.value[: max(event.start_index for event in self.events if event.metric == loss.name)]
+        kept = np.flatnonzero(np.isfinite(values))
+        values = values[kept]
+        level = centred(values, SMOOTHED_POINTS) if len(kept) > SMOOTHED_POINTS else values
+        return kept, np.minimum.accumulate(level), np.minimum.accumulate(np.maximum(level, values))
 
     @cached_property
     def segment_starts(self) -> Ints:

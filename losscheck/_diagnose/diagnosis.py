@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
@@ -63,13 +64,23 @@ class Diagnoses:
 
     shared: RunContext
     _examined: dict[int, Examination] = field(default_factory=dict)
+    _lasting: dict[int, Event] = field(default_factory=dict)
 
     def explain(self, at: int) -> Event:
         if rule_of(self.shared.events[at]).shape == "end":
             return self.shared.events[at]
-        first = self._first_unrecovered.get(self.shared.events[at].segment, at)
+        first = self._first_unrecovered.get(self.shared.events[at].segment)
+        if first is None or at < first:
+            return self._as_incident(at)
+        if first not in self._lasting:
+            self._lasting[first] = self._as_incident(first)
         # Trouble in a run that never recovered from the last is no new incident.
-        return self._as_consequence(at, self.explain(first)) if first < at else self._as_incident(at)
+        return self._lasting[first] if at == first else self._as_consequence(at, self._lasting[first])
+
+    def resume_point(self, before: float = np.inf) -> SavePoint | None:
+        """The last checkpoint before this step that no event spoilt, and that was not found bad."""
+        earlier = (one for one in reversed(self.shared.save_points) if one.step < before)
+        return self._first_safe(earlier, len(self.shared.events))
 
     def _as_incident(self, at: int) -> Event:
         found = self._examine(at)
@@ -151,9 +162,11 @@ class Diagnoses:
         """The last checkpoint before an event that no earlier event spoilt, and that was not found bad."""
         saved = self.shared.save_points
         before = (saved[index] for index in reversed(range(self._saved_from(self._examine(at).first_bad))))
-        return next(
-            (one for one in before if not one.verification.is_bad and not self._is_spoilt(one, at)), None
-        )
+        return self._first_safe(before, at)
+
+    def _first_safe(self, saved: Iterable[SavePoint], before: int) -> SavePoint | None:
+        sound = (one for one in saved if not one.verification.is_bad)
+        return next((one for one in sound if not self._is_spoilt(one, before)), None)
 
     def _is_spoilt(self, saved: SavePoint, before: int) -> bool:
         for at in range(bisect_left(self._damaged_until, saved.point), before):

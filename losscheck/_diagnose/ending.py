@@ -9,23 +9,24 @@ from losscheck._core.model import Note
 from losscheck._core.results import Ending, Event
 from losscheck._core.words import capital
 from losscheck._diagnose.advice import resume_flag, resume_phrase
-from losscheck._diagnose.context import RunContext
+from losscheck._diagnose.diagnosis import Diagnoses
 from losscheck._diagnose.notes import recommended_notes
-from losscheck._diagnose.rollback import SavePoint, resume_point
+from losscheck._diagnose.rollback import SavePoint
 from losscheck._rules import rule_of
 
 _RESTART = {True: "A plain restart can help.", False: "A plain restart will meet the same fault.", None: ""}
 
 
 def with_way_on(
-    shared: RunContext, ending: Ending, events: Sequence[Event]
+    diagnoses: Diagnoses, ending: Ending, events: Sequence[Event]
 ) -> tuple[list[Event], Ending, list[Note]]:
     """`events` are diagnosed, but for the crash, which takes its cause and advice from the ending."""
     if ending.state in ("finished", "unknown"):
         return list(events), ending, []
+    shared = diagnoses.shared
     run, framework = shared.run, shared.facts.framework
     damage = next((event for event in events if not (event.recovered or _is_crash(event))), None)
-    saved = _checkpoint(shared, ending, events)
+    saved = _checkpoint(diagnoses, ending)
     if damage:  # resuming as it was would only carry the damage on
         own = ending.advice if ending.state == "crashed" and ending.message != damage.message else ()
         ending = replace(ending, restart_helps=False, advice=(*damage.advice[:1], *own))
@@ -44,11 +45,11 @@ def with_way_on(
     return [_explained(event, ending) if _is_crash(event) else event for event in events], ending, notes
 
 
-def _checkpoint(shared: RunContext, ending: Ending, events: Sequence[Event]) -> SavePoint | None:
-    saved = resume_point(shared.run, events)
-    is_being_written = saved and saved.step >= shared.run.loss.step[-1] and saved.verification.state != "ok"
+def _checkpoint(diagnoses: Diagnoses, ending: Ending) -> SavePoint | None:
+    saved, last_step = diagnoses.resume_point(), diagnoses.shared.run.loss.step[-1]
+    is_being_written = saved and saved.step >= last_step and saved.verification.state != "ok"
     if saved and is_being_written and ending.reason == "disk":
-        return resume_point(shared.run, events, before=saved.step)
+        return diagnoses.resume_point(before=saved.step)
     return saved
 
 

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import field
 
 import numpy as np
 
 from losscheck._core.model import Run, Verification
-from losscheck._core.results import Event
 from losscheck._core.startup import immutable
 
 MAX_PLANNED = 100_000
@@ -51,6 +49,8 @@ def save_points(run: Run) -> list[SavePoint]:
 def _point_of(run: Run, step: float) -> int:
     """A step that was replayed was saved again, so its last passing counts."""
     steps = run.loss.step
+    if not run.resumes:
+        return int(steps.searchsorted(step))
     passing = np.flatnonzero((steps[1:] >= step) & (steps[:-1] < step))
     return int(passing[-1]) + 1 if len(passing) else (0 if steps[0] >= step else len(steps))
 
@@ -75,14 +75,3 @@ def _from_lines(run: Run) -> list[SavePoint]:
         if path or (point, step) not in found:  # one save may print several lines
             found[point, step] = SavePoint(step, point, path)
     return list(found.values())
-
-
-def resume_point(run: Run, events: Sequence[Event], before: float = np.inf) -> SavePoint | None:
-    """The last checkpoint that none of the diagnosed events spoilt, and that was not found bad."""
-    for saved in reversed(save_points(run)):
-        # A recovered event spoils nothing past its end, and need not be diagnosed to know that.
-        near = (one for one in events if not one.recovered or one.end_step >= saved.step)
-        is_usable = saved.step < before and not saved.verification.is_bad
-        if is_usable and not any(saved.step in one.spoilt_steps for one in near):
-            return saved
-    return None

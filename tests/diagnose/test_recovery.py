@@ -216,3 +216,8 @@ def test_starting_again_needs_a_new_folder_where_the_old_one_is_resumed(framewor
 
 def test_a_cheap_spike_does_not_speak_for_a_run_that_failed_later():
     assert advice(bumped(DIVERGED, 200, [3])).startswith("For this one, nothing needs doing")
+
+
+def test_a_loss_that_never_fell_gets_a_tenth_of_the_rate_that_broke_it():
+    loss = np.r_[decay(600)[-20:], [30] * 80]
+    assert "from 0.01 to 0.0002" in advice(loss, roles={"learning_rate": np.linspace(1e-4, 0.01, 100)})

@@ -36,7 +36,9 @@ def _recurs(context: EventContext, signs: Signs) -> Evidence:
             <= (stride * max(1, abs(lap) / 2) if stride > 1 else 0)
         }
         found = len(set(laps.values()))
-        is_epoch = any(abs(abs(epochs[other] - epochs[at]) - 1) < EPOCH_TOLERANCE for other in laps)
+        is_epoch = "epoch" in context.run.roles and any(
+            abs(abs(epochs[other] - epochs[at]) - 1) < EPOCH_TOLERANCE for other in laps
+        )
         is_most_laps = found >= LAP_SHARE * min(span / period, NEIGHBOURS)
         if found >= (2 if is_epoch else 3) and is_most_laps and 4 * found >= len(offsets):
             shown = ", ".join(step(steps[other]) for other in list(laps)[:4]) + " and more" * (found > 4)

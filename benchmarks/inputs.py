@@ -136,11 +136,11 @@ def _notebook(folder: Path, scale: float) -> None:
         "output_type": "display_data",
         "data": {"image/png": "iVBO" * 250_000, "text/plain": "<Figure>"},
     }
-    epochs = "".join(
-        f"Epoch {epoch}/100\n938/938 [==========] - 4s 4ms/step - loss: {loss:.4f} - accuracy: 0.9100\n"
-        for epoch, loss in enumerate(_loss(100).tolist(), start=1)
-    )
-    fits = [[notebook.stream(epochs), figure]] * int(20 * scale)
+    line = "Epoch {}/100\n938/938 [==========] - 4s 4ms/step - loss: {:.4f} - accuracy: 0.9100\n"
+    fits = [
+        [notebook.stream("".join(map(line.format, range(1, 101), _loss(100, seed)))), figure]
+        for seed in range(int(20 * scale))
+    ]
     (folder / "train.ipynb").write_text(notebook.notebook(loop, [table], *fits))
 
 

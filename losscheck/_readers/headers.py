@@ -84,7 +84,8 @@ def header_in(head: str) -> Header | None:
     counted = [position for position in top if _COUNTER_WORD.search(filled[position][1])]
     for position in dict.fromkeys([*likely[:SAMPLED_ROWS], *counted, *top]):
         number, line = filled[position]
-        if _PRINTED_DECIMAL.search(line) and " - " not in line:
+        may_be_export = position < _TITLE_LINES and " - " in line and any(map(line.count, ",;\t"))
+        if _PRINTED_DECIMAL.search(line) and not may_be_export:
             continue
         below = [text for _, text in filled[position + 1 : position + 4]]
         for delimiter in _DELIMITERS:
@@ -167,7 +168,8 @@ def _heads(names: tuple[str, ...], below: list[str], delimiter: str) -> bool:
 
 
 def _is_bare(lines: list[str], width: int, delimiter: str = "\t") -> bool:
-    rows = [cells_of(line, delimiter) for line in lines]
-    if any(len(row) != width or None in map(to_number, row) for row in rows):
-        return False
-    return width == 1 or all(row[0].isdigit() for row in rows)
+    rows = (cells_of(line, delimiter) for line in lines)
+    return all(
+        len(row) == width and None not in map(to_number, row) and (width == 1 or row[0].isdigit())
+        for row in rows
+    )

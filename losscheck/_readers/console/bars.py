@@ -56,8 +56,8 @@ class Frames:
         """The bars that are under way around the rows of the loss. Others show only their start or end."""
         after = np.searchsorted(self.rows, losses)
         near = self.take(np.append(after - 1, after).clip(0, len(self.rows) - 1))
-        seen = np.unique(np.stack([np.nan_to_num(near.total), near.step]), axis=1)
-        totals, steps = np.unique(seen[0], return_counts=True)
+        seen = np.unique(np.nan_to_num(near.total) + 1j * np.nan_to_num(near.step))  # pairs sort faster so
+        totals, steps = np.unique(seen.real, return_counts=True)
         chosen = totals[steps > 2] if steps.max() > 2 else totals[steps == steps.max()][-1:]
         return self.with_totals(np.where(chosen == 0, np.nan, chosen))
 

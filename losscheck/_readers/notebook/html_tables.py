@@ -7,7 +7,7 @@ import html
 from losscheck._core.startup import immutable, regex
 from losscheck._names import role_of, step_doubt
 
-_CELL = regex(r"<t(?:(r)|[hd])\b[^<>]*>([^<]*)")
+_CELL = regex(r"<t[hd]\b[^<>]*>\s*+([^<]*)")
 _PROGRESS = regex(r"<progress value=['\"](\d{1,15})['\"][^<>]*? max=['\"](\d{1,15})['\"]")
 _EPOCHS = regex(r"Epoch [\d.]+/(\d{1,15})\]")
 
@@ -29,22 +29,11 @@ class ProgressTable:
 def progress_table(markup: str) -> ProgressTable | None:
     """None for any other table. A dataframe opens with its index, not with the step or the epoch."""
     above, _, table = markup.partition("<table")
-    cells = (found.groups() for found in _CELL.finditer(table))
-    next(cells, None)
-    names = []
-    for starts_row, text in cells:
-        if starts_row:
-            break
-        names.append(html.unescape(text).strip())
+    rows = (cells for cells in map(_CELL.findall, table.split("<tr")) if cells)
+    names = [html.unescape(text).strip() for text in next(rows, ())]
     counts = bool(names) and (step_doubt(names[0]) is not None or role_of(names[0]) == "epoch")
     if not counts or "loss" not in map(role_of, names):
         return None
-    rows: list[list[str]] = [[]]
-    for starts_row, text in cells:
-        if starts_row:
-            rows.append([])
-        else:
-            rows[-1].append(text.strip())
     bar, epochs = _PROGRESS.search(above), _EPOCHS.search(above)
     progress = (int(bar[1]), int(bar[2])) if bar else None
-    return ProgressTable(names, [row for row in rows if row], progress, float(epochs[1]) if epochs else None)
+    return ProgressTable(names, list(rows), progress, float(epochs[1]) if epochs else None)

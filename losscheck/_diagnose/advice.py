@@ -48,7 +48,11 @@ def advise(
     action, fallback = (remedy_text(name, flags, values) for name in plan)
 
     # A log may be an excerpt, so the cost is weighed against the step that the run has reached.
-    if event.recovered and event.steps_lost <= LITTLE_COST * context.series.step[-1]:
+    is_cheap = event.recovered and context.shared.steps_lost <= LITTLE_COST * context.series.step[-1]
+    if is_cheap and event.cause == "bad_batch":
+        yield f"The run can go on, but this will come back until you {action}."
+        yield f"Failing that, {fallback}."
+    elif is_cheap:
         back = (
             f"after {count(event.steps_lost, unit(context.run.step_kind))}" if event.steps_lost else "at once"
         )
@@ -100,6 +104,8 @@ def _restart(
     afresh = f"start again in a new output folder{bracketed(flags.get('start_again'))}"
     if restart.checkpoint:
         resume = resume_phrase(restart.checkpoint, context.shared.facts.framework, step_kind)
+        if restart.checkpoint.step > context.event.start_step:
+            resume += ", which was saved before the steps went back"
     elif restart.last_sound_step is not None:
         resume = f"resume from a checkpoint of {named_step(step_kind, restart.last_sound_step)} or earlier"
     else:
@@ -123,15 +129,12 @@ def _plan(context: EventContext, suspects: Sequence[str]) -> Sequence[str]:
     situations = {
         # These have so few flags that the cause hardly matters.
         f"{facts.framework}_resume": cause == "optimizer_state_lost",
+        f"{facts.framework}_fp16": cause == "fp16_overflow",
         f"{facts.framework}": True,
         "large_batch" if is_large and may_be_lamb else "maybe_large_batch": facts.framework == "tensorflow"
         and context.rule.is_nan
         and not event.recovered,
-        "nan_from_start": context.rule.is_nan
-        and event.start_index == 0
-        and not context.shared.is_excerpt
-        and event.cause == "unknown"
-        and not context.is_unlogged,
+        "nan_from_start": context.was_never_finite and event.cause == "unknown",
         "nan_batch": cause == "bad_batch" and context.shape == "dead",
         "gradient_died": cause == "no_gradient" == event.cause and event.start_index >= FIRST_POINTS,
         "maybe_fp16": cause == "fp16_overflow" != event.cause and facts.precision is None,

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import chain
 from operator import neg
 
+from losscheck._core.hyperparameters import SAME_RATE
 from losscheck._core.model import counts_steps
 from losscheck._core.rolling import middle
 from losscheck._core.words import step, unit
@@ -60,7 +61,8 @@ def _rates(context: EventContext, signs: Signs) -> Amounts:
         yield "rate_before", _rounded(jump.series.value[jump.index - 1], 2)
     if not (peak := shared.peak_rate):
         return
-    yield "peak_rate", _rounded(peak, 3)
+    configured = shared.facts.learning_rate or 0  # A sparse log misses the very top of a warm-up.
+    yield "peak_rate", _rounded(configured if peak <= configured <= SAME_RATE * peak else peak, 3)
     start = position(context.run.loss, context.series, context.event.start_index)
     last = _last_progress(context, start)
     sound = peak
@@ -110,6 +112,7 @@ def _limits(context: EventContext) -> Amounts:
     event = context.event
     if (found := context.around("grad_norm")) and found[1] > 0:
         usual = middle(found[0].value[max(0, found[1] - 2 * LOOK_BACK) : found[1]])
+        yield "usual_norm", _rounded(usual, 2)
         yield "clip", _round_down(CLIP_MARGIN * usual)
         yield "tight_clip", _round_down(min(usual, (context.shared.facts.clip_norm or 1) / 2))
     if context.shape == "kl" and event.baseline:

@@ -14,6 +14,8 @@ from losscheck._diagnose.context import FIRST_POINTS, LOOK_BACK, EventContext, i
 from losscheck._diagnose.signs import Signs
 from losscheck._rules.rule import Shape
 
+FIRST_STEPS = 100
+"""Updates that are all too large reach NaN within this many. A sparse log's first points lie later."""
 GRADUAL_POINTS = 3
 SUDDEN_SHARE = 0.5
 """A rise is sudden where its first point holds this share of it."""
@@ -112,7 +114,7 @@ def _not_finite(context: EventContext, signs: Signs) -> Ranking:
             "as when updates overshoot."
         )
         return _ranked(reason, *by_updates)
-    if first < FIRST_POINTS and not context.shared.is_excerpt:
+    if first < FIRST_POINTS and context.event.start_step <= FIRST_STEPS:
         return _ranked(
             f"Only {count(first, 'finite point')} came before, as when every update is too large.",
             *by_updates,

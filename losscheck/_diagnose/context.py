@@ -59,6 +59,11 @@ class RunContext:
         return not all(event.recovered for event in self.events)
 
     @cached_property
+    def steps_lost(self) -> float:
+        """To the events that the run recovered from."""
+        return sum(event.steps_lost for event in self.events if event.recovered)
+
+    @cached_property
     def is_excerpt(self) -> bool:
         """Whether the log begins in mid-run, so that its first points are not the run's."""
         steps = self.run.loss.step
@@ -179,6 +184,11 @@ class EventContext:
     @property
     def is_from_the_start(self) -> bool:
         return self.event.start_index < FIRST_POINTS and not self.shared.is_excerpt
+
+    @property
+    def was_never_finite(self) -> bool:
+        is_first = self.event.start_index == 0 and not self.shared.is_excerpt
+        return is_first and self.rule.is_nan and not self.is_unlogged
 
     @property
     def is_unlogged(self) -> bool:

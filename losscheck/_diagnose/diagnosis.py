@@ -121,10 +121,15 @@ class Diagnoses:
             return Restart(rollback, None, ())
         saved, first_bad = self.shared.save_points, found.first_bad
         run = self.shared.run
-        reached = float(run.loss.step[max(0, first_bad - 1)])
+        steps = run.loss.step
+        while 0 < first_bad < len(steps) and steps[first_bad - 1] == steps[first_bad]:
+            first_bad -= 1  # Rounded epochs repeat.
+        reached = float(steps[max(0, first_bad - 1)])
         has_gained = first_bad > 1 and (reached > FIRST_POINTS or run.step_kind == "epoch")
         newer = [one for one in saved if one.on_disk and (not rollback or one.step > rollback.step)]
-        is_close = found.context.shape == "dead" and rollback is not None and rollback.point == first_bad - 1
+        is_close = (
+            found.context.shape == "dead" and rollback is not None and rollback.point == found.first_bad - 1
+        )
         return Restart(rollback, reached if has_gained and not saved else None, newer, is_close)
 
     def _as_consequence(self, at: int, earlier: Event) -> Event:

@@ -89,7 +89,8 @@ def norm_growth(context: EventContext) -> Sign | None:
             f"{context.rule.label}, and reached {number(norm.value[top])}."
         )
     else:
-        sentence = f"{norm.name} rose with the loss, {context.change(norm, usual, top)}."
+        what = "KL" if context.shape == "kl" else "loss"
+        sentence = f"{norm.name} rose with the {what}, {context.change(norm, usual, top)}."
     return Sign(norm, first, sentence, float(norm.value[top] / usual), start - first)
 
 

@@ -24,6 +24,10 @@ _TELLS_APART: dict[str, tuple[Role | None, str]] = {
     "no_gradient": ("grad_norm", "the gradient norm"),
     "wrong_weights": (None, "the loss of one fixed batch at each save and load"),
 }
+_UNTRAINED_TEST = (
+    "compute the untrained model's loss on a few batches in fp32, which needs no training: NaN blames the "
+    "data or the loss function, and a number the precision or the rate"
+)
 
 
 def observations(context: EventContext, signs: Signs) -> list[str]:
@@ -49,13 +53,13 @@ def observations(context: EventContext, signs: Signs) -> list[str]:
 def to_tell_apart(context: EventContext, values: Texts) -> Iterator[str]:
     """The cheapest test, which is that of the likeliest candidate, and then what to log next time."""
     remaining = context.event.candidates
-    if len(remaining) < 2:
-        return
-    test = BY_NAME[remaining[0]].test
+    if len(remaining) < 2 or context.shared.facts.logs_only_loss:
+        return  # A program that can log nothing more has no batches to rerun or look at either.
+    test = _UNTRAINED_TEST if context.was_never_finite else BY_NAME[remaining[0]].test
     wanted = [_TELLS_APART[name] for name in remaining if name in _TELLS_APART]
     missing = list(dict.fromkeys(what for role, what in wanted if role not in context.run.roles))
     said = [f"To tell the candidates apart, {test.format_map(values)}."] if test else []
-    if missing and not context.shared.facts.logs_only_loss:
+    if missing:
         said.append(f"Next time, log {listing(missing)}.")
     if said:
         yield " ".join(said)

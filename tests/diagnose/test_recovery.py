@@ -221,3 +221,24 @@ def test_a_cheap_spike_does_not_speak_for_a_run_that_failed_later():
 def test_a_loss_that_never_fell_gets_a_tenth_of_the_rate_that_broke_it():
     loss = np.r_[decay(600)[-20:], [30] * 80]
     assert "from 0.01 to 0.0002" in advice(loss, roles={"learning_rate": np.linspace(1e-4, 0.01, 100)})
+
+
+def test_spikes_that_keep_coming_are_not_waved_through():
+    recurring, costly = decay(), decay()
+    recurring[[130, 260, 390, 520]] *= 3
+    for start in (200, 330, 500):
+        costly[start : start + 14] *= 3
+    assert "this will come back until you inspect the batch of step 131" in advice(recurring)
+    assert advice(costly).startswith("The run came back from this. Next time")
+
+
+def test_the_last_sound_step_is_not_also_the_first_bad_one():
+    assert "step 149 or earlier" in advice(DIVERGED, steps=(np.arange(600) + 1) // 2)
+
+
+def test_the_test_for_a_loss_that_was_never_finite_needs_no_checkpoint():
+    assert "the untrained model's loss" in advice([np.nan] * 9)
+
+
+def test_fairseq_has_no_bf16_on_a_gpu():
+    assert advice(CALM_NAN, facts=Facts("fairseq", precision="fp16")).startswith("Train in fp32")

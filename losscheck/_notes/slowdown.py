@@ -83,7 +83,7 @@ def _worst_stretch(per_step: Floats, steps: Floats) -> _Slowdown | None:
     blocks = len(per_step) // size
     if blocks < 2 * MIN_SLOW_BLOCKS:
         return None
-    levels = np.median(per_step[: blocks * size].reshape(blocks, size), axis=1)
+    levels = np.array([middle(block) for block in per_step[: blocks * size].reshape(blocks, size)])
     found = []
     for start in range(max(MIN_SLOW_BLOCKS, round(BASELINE_SHARE * blocks)), blocks):
         # A slow creep drags the median of all that came before, but not that of the first quarter.

@@ -105,7 +105,7 @@ class File:
         """The unpacked content. A cut or corrupt archive gives what it can, and leaves a note."""
         # Freeing one large block makes glibc keep what is freed later. Otherwise it hands the memory of each
         # chunk back to the system, and a fifth of the time goes on asking for it again.
-        bytes(8 * size)
+        bytes(8 * min(size, CHUNK_BYTES))
         try:
             with self.raw() as raw:
                 codec = packing.codec_of(raw.read(packing.MAGIC_BYTES))

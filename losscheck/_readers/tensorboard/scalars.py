@@ -34,9 +34,8 @@ _HASH_FACTOR = 0x9E3779B97F4A7C15
 
 Bits = NDArray[np.uint64]
 Rows = NDArray[np.uint8]
-Points = tuple[NDArray[np.int32], Ints, Floats, Floats, Floats]
-"""Tag number, order, step, value and time."""
-_DTYPES = (np.int32, np.int64, np.float64, np.float64, np.float64)
+_DTYPES = (np.int64, np.float64, np.float64, np.float64)
+"""Of a point's order, step, value and time."""
 
 
 class Scalars:
@@ -48,47 +47,46 @@ class Scalars:
         self.hparams: dict[str, object] = {}
         self._damage = damage
         self._records = 0
-        self._tags: dict[str, int] = {}
         # A bytearray grows in place, where arrays joined at the end would need twice the memory.
-        self._columns = [bytearray() for _ in _DTYPES]
+        self._columns: dict[str, list[bytearray]] = defaultdict(lambda: [bytearray() for _ in _DTYPES])
 
     def add(self, block: Block) -> None:
         odd = np.ones(len(block.starts), dtype=bool)
         for event, rows, which in _same_layout_groups(block):
-            self._keep(self._from_columns(event, rows, which + self._records))
+            self._add_columns(event, rows, which + self._records)
             odd[which] = False
-        self._keep(self._one_by_one(block, np.flatnonzero(odd)))
+        self._add_one_by_one(block, np.flatnonzero(odd))
         self._records += len(odd)
 
     def series(self) -> dict[str, Series]:
-        """In the order of their first points. This empties the collection, so that memory holds one copy."""
-        if not self._tags:
-            return {}
-        tags = np.frombuffer(self._columns.pop(0), _DTYPES[0])
-        cuts = np.cumsum(np.bincount(tags))[:-1]
-        # numpy sorts integers of up to 16 bits in linear time.
-        by_tag = np.argsort(tags.astype(np.min_scalar_type(len(self._tags))), kind="stable")
-        split = [np.split(np.frombuffer(self._columns.pop(0), dtype)[by_tag], cuts) for dtype in _DTYPES[1:]]
-        found = [Series(tag, *_in_order(*parts)) for tag, *parts in zip(self._tags, *split, strict=True)]
+        """In the order of their first points."""
+        found = [
+            Series(tag, *_in_order(*map(np.frombuffer, kept, _DTYPES))) for tag, kept in self._columns.items()
+        ]
         return {series.name: series for series in sorted(found, key=lambda s: (s.order[0], s.name))}
 
-    def _keep(self, found: Iterator[Points]) -> None:
-        for points in found:
-            for kept, column in zip(self._columns, points, strict=True):
-                kept += np.ascontiguousarray(column).data
+    def _keep(self, tags: list[str], which: Ints, *columns: NDArray[Any]) -> None:
+        """`which` gives each point's place in `tags`."""
+        ends = [len(which)]
+        if len(tags) > 1:
+            # numpy sorts integers of up to 16 bits in linear time.
+            by_tag = np.argsort(which.astype(np.min_scalar_type(len(tags))), kind="stable")
+            ends, columns = np.cumsum(np.bincount(which)).tolist(), tuple(one[by_tag] for one in columns)
+        views = [np.ascontiguousarray(column).data for column in columns]
+        for tag, start, end in zip(tags, [0, *ends], ends, strict=False):
+            for kept, view in zip(self._columns[tag], views, strict=True):
+                kept += view[start:end]
 
-    def _number(self, tag: str) -> int:
-        return self._tags.setdefault(tag, len(self._tags))
-
-    def _from_columns(self, event: EventLayout, rows: Rows, order: Ints) -> Iterator[Points]:
+    def _add_columns(self, event: EventLayout, rows: Rows, order: Ints) -> None:
         step, time = _decode(_bits(rows, event.step), "int64"), _decode(_bits(rows, event.time), "float64")
         for (start, end), dtype, number in event.scalars:
             names, which = _distinct(rows[:, start:end])
-            numbers = np.array([self._number(text(name, 0, len(name))) for name in names], dtype=np.int32)
-            yield numbers[which], order, step, _decode(_bits(rows, number), dtype), time
+            tags = [text(name, 0, len(name)) for name in names]
+            self._keep(tags, which, order, step, _decode(_bits(rows, number), dtype), time)
 
-    def _one_by_one(self, block: Block, which: Ints) -> Iterator[Points]:
+    def _add_one_by_one(self, block: Block, which: Ints) -> None:
         data = block.data
+        tags: dict[str, int] = {}
         points: list[tuple[int, int, int, int, int]] = []
         of_dtype: dict[str, list[int]] = defaultdict(list)
         places = np.stack([which + self._records, block.starts[which], block.lengths[which]], axis=1)
@@ -101,7 +99,9 @@ class Scalars:
             step, time = event.step.bits(data), event.time.bits(data)
             for tag, dtype, number in event.scalars:
                 of_dtype[dtype].append(len(points))
-                points.append((self._number(text(data, *tag)), order, step, number.bits(data), time))
+                points.append(
+                    (tags.setdefault(text(data, *tag), len(tags)), order, step, number.bits(data), time)
+                )
             for tag, content in event.texts[: max(0, _MAX_TEXTS - len(self.texts))]:
                 if (name := text(data, *tag)) not in self.texts:
                     self.texts[name] = text(data, *content)
@@ -109,20 +109,15 @@ class Scalars:
             if event.checkpoint is not None:
                 self.marks.append(Mark("checkpoint", order, step=float(step), path=event.checkpoint or None))
         if points:
-            tags, orders, steps, bits, times = np.array(points, dtype=np.uint64).T
+            numbers, orders, steps, bits, times = np.array(points, dtype=np.uint64).T
             values = np.empty(len(points))
             for dtype, index in of_dtype.items():
                 values[index] = _decode(bits[index], dtype)
-            yield (
-                tags.astype(np.int32),
-                orders.astype(np.int64),
-                _decode(steps, "int64"),
-                values,
-                _decode(times, "float64"),
-            )
+            columns = orders.astype(np.int64), _decode(steps, "int64"), values, _decode(times, "float64")
+            self._keep(list(tags), numbers.astype(np.int64), *columns)
 
 
-def _in_order(order: Ints, *others: Floats) -> tuple[Any, ...]:
+def _in_order(order: NDArray[Any], *others: NDArray[Any]) -> tuple[Any, ...]:
     """Records of different lengths are decoded apart, and one tag may have several."""
     if (order[1:] < order[:-1]).any():
         by_order = np.argsort(order, kind="stable")

@@ -40,8 +40,8 @@ ROWS = (
     Row("megatron", "megatron", _ANALYZE, _RUNMEDIC, 25, 400, file="train.log"),
     Row("trainer", "trainer", _ANALYZE, _LOSSLINT, 3, file="trainer_state.json"),
     Row("notebook", "notebook", _ANALYZE, _LOAD_JSON, 1 / 8, file="train.ipynb"),
-    Row("fleet", "fleet", "bin/losscheck scan {} --jobs 2", _LOSSLINT, 2),
-    Row("small", "small", _ANALYZE, _PANDAS, 1 / 1.6, file="trainer_state.json"),
+    Row("fleet", "fleet", "bin/losscheck scan {} --jobs 2", _LOSSLINT, 4),
+    Row("small", "small", _ANALYZE, _PANDAS, 1.6, file="trainer_state.json"),
     Row(
         "checkpoints",
         "checkpoint",

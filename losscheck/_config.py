@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -12,7 +11,7 @@ from typing import Any
 
 from losscheck._core.errors import LosscheckError
 from losscheck._core.settings import ADVICE_FILE, KINDS, SENSITIVITIES, Settings
-from losscheck._core.words import listing
+from losscheck._core.words import listing, nearest
 from losscheck._rules import described
 
 _CHOICES: dict[str, list[str]] = {"sensitivity": [*SENSITIVITIES], "kind": [*KINDS]}
@@ -41,8 +40,8 @@ def changed(settings: Settings, values: Mapping[str, Any], source: str) -> Setti
         key = f"{key}.enabled" if f"{key}.enabled" in known else key
         if key not in known:
             endings = [name for name in known if name.endswith(f".{key}")]
-            nearest = (endings or difflib.get_close_matches(key, known, n=1, cutoff=0))[0]
-            raise LosscheckError(f"{source}: no setting is named {written}; did you mean {nearest}?")
+            meant = endings[0] if endings else nearest(key, known, likeness=0)
+            raise LosscheckError(f"{source}: no setting is named {written}; did you mean {meant}?")
         try:
             update = _checked(key, value)
         except ValueError as error:

@@ -6,13 +6,12 @@ import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import Field, fields
-from difflib import get_close_matches
 from functools import cached_property
 from itertools import product
 
 from losscheck._core.errors import LosscheckError
 from losscheck._core.startup import immutable
-from losscheck._core.words import printable
+from losscheck._core.words import nearest, printable
 from losscheck._guards import GUARDS
 from losscheck._guards.guard import Guard
 from losscheck._rules import described
@@ -83,8 +82,8 @@ def spell(guard: Guard, keys: Iterable[str]) -> str:
 
 
 def _nearest(typed: str, known: Iterable[str]) -> str:
-    close = get_close_matches(typed, list(known), n=1)
-    return f"; did you mean {close[0]}?" if close else "."
+    close = nearest(typed, known)
+    return f"; did you mean {close}?" if close else "."
 
 
 def _value(parameter: Field[object], text: str) -> float:

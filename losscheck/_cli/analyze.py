@@ -61,13 +61,15 @@ def analyze(
         raise LosscheckError("--html writes a file; give it a name, such as report.html")
 
     from losscheck._analysis import analyze as judge
-    from losscheck._checkpoints.inspect import inspected
     from losscheck._reports.view.report import AnalysisView
     from losscheck._runs import load
 
     runs, skipped = load(paths, read_options, join)
-    with progress_bar() as progress:
-        runs = inspected(runs, verify, progress)
+    if verify or any(run.checkpoints for run in runs):
+        from losscheck._checkpoints.inspect import inspected
+
+        with progress_bar() as progress:
+            runs = inspected(runs, verify, progress)
     reports = [judge(run, settings) for run in runs]
     # A window that the user has sized is printed whole.
     view = AnalysisView(reports, skipped, before, after, abridged=all(map(_is_default, ("before", "after"))))

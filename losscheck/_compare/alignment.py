@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -14,6 +13,7 @@ from losscheck._core.hyperparameters import batch_per_worker
 from losscheck._core.model import Floats, Run, Series, Variant, counts_steps
 from losscheck._core.progress import surviving
 from losscheck._core.rolling import median_stride
+from losscheck._core.startup import immutable
 from losscheck._core.words import number, unit
 
 Measure = Literal["step", "tokens", "samples", "epoch", "point"]
@@ -25,7 +25,7 @@ class UnalignedError(Exception):
     """The runs have no measure of progress in common. The message says which way out there is."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Alignment:
     by: Measure
     baseline: Points | None = None

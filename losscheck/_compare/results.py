@@ -9,12 +9,13 @@ from typing import Any, Literal
 from losscheck._compare.alignment import Alignment
 from losscheck._core.model import Hyperparameter
 from losscheck._core.results import Report, ScoreRole, Skipped
+from losscheck._core.startup import immutable
 
 Result = Literal["worse", "better", "same", "incomparable"]
 METRIC_WORDS = {"loss": "training loss", "val_loss": "validation loss", "reward": "reward"}
 
 
-@dataclass(frozen=True)
+@immutable()
 class Gap:
     """Where two curves end, as means over the last fifth of the steps that both runs reached."""
 
@@ -38,7 +39,7 @@ class Gap:
         return amount / abs(self.baseline) if self.baseline and self.baseline * self.run >= 0 else None
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class ComparedRun:
     """One run set against the baseline. Steps are the run's own."""
 

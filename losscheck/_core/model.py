@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from losscheck._core.frame import long_frame
+from losscheck._core.startup import immutable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,7 +61,7 @@ _FIRST_STEPS = 10
 _IMPLIED = {"implied_by": "framework"}
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Series:
     """The logged points of one metric, in file order. A value that was not logged has no point."""
 
@@ -111,7 +112,7 @@ class Series:
         return is_same and bool((self.order[1:] > self.order[:-1]).all())
 
 
-@dataclass(frozen=True)
+@immutable()
 class Mark:
     """Something that a log says in words.
 
@@ -134,7 +135,7 @@ class Mark:
     """Of the process that printed it."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Note:
     """Something worth knowing that changes no verdict."""
 
@@ -143,7 +144,7 @@ class Note:
     level: Literal["warning", "info", "reassurance"] = "info"
 
 
-@dataclass(frozen=True)
+@immutable()
 class Facts:
     """What a log tells about its training, apart from the series."""
 
@@ -184,7 +185,7 @@ class Facts:
         return {name: facts[name] for name in names if facts[name] is not None}
 
 
-@dataclass(frozen=True)
+@immutable()
 class Verification:
     """What the files of a checkpoint show."""
 
@@ -207,7 +208,7 @@ class Verification:
         return self.state in ("not_finite", "damaged")
 
 
-@dataclass(frozen=True)
+@immutable()
 class Checkpoint:
     """A checkpoint that exists in the run's folder."""
 
@@ -216,7 +217,7 @@ class Checkpoint:
     verification: Verification = Verification()
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Log:
     """What a reader found, before any guess about roles, steps or resumes."""
 

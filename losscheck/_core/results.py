@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from losscheck._core.model import Floats, Hyperparameters, Note, Run, Series, StepKind, Verification
+from losscheck._core.startup import immutable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -132,7 +133,7 @@ class Report:
         return f"<Report of {self.run.name}: {', '.join([self.verdict, *listed, *more])}>"
 
 
-@dataclass(frozen=True)
+@immutable()
 class LossStats:
     metric: str
     points: int
@@ -143,7 +144,7 @@ class LossStats:
     last_step: float
 
 
-@dataclass(frozen=True)
+@immutable()
 class Score:
     """What a run is ranked by: its lowest validation loss, or where its loss or its reward ends."""
 
@@ -160,7 +161,7 @@ class Score:
         return abs(self.value / best.value - 1) if self.value * best.value > 0 else None
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Summary:
     """What a scan keeps of a report. Its size does not grow with the log."""
 
@@ -191,7 +192,7 @@ class Summary:
     """Those that differ between the runs of the scan."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Skipped:
     """A log that could not be read."""
 
@@ -236,7 +237,7 @@ class Scan:
         return f"<Scan of {ScanView(self).counts.removesuffix('.')}>"
 
 
-@dataclass(frozen=True)
+@immutable()
 class CheckpointReport:
     """One row of `losscheck checkpoints`."""
 

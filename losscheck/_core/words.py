@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from losscheck._core.startup import regex
 
@@ -46,6 +46,19 @@ def count(how_many: float, noun: str) -> str:
 
 def listing(items: Sequence[str], conjunction: str = "and") -> str:
     return f"{', '.join(items[:-1])} {conjunction} {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def first_of(items: Iterable[str], most: int) -> str:
+    """a, b and 7 more."""
+    every = list(items)
+    return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if every[most:] else "")
+
+
+def nearest(typed: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    """The name that a user may have meant."""
+    from difflib import get_close_matches
+
+    return next(iter(get_close_matches(typed, list(known), 1, likeness)), None)
 
 
 def capital(text: str) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import posixpath
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from losscheck._core.model import StepKind
+from losscheck._core.startup import immutable
 from losscheck._core.words import capital, count, named_step, unit
 from losscheck._diagnose import unknown
 from losscheck._diagnose.amounts import Values
@@ -21,7 +21,7 @@ LITTLE_COST = 0.05
 """Going back to a checkpoint and rerunning costs more than this share of most runs."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Restart:
     """Where a failed run can go on from. With neither of the first two, it starts again."""
 

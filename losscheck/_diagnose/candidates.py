@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from losscheck._core.rolling import middle
+from losscheck._core.startup import immutable
 from losscheck._core.words import count, number
 from losscheck._diagnose.catalogue import cannot_have
 from losscheck._diagnose.context import FIRST_POINTS, LOOK_BACK, EventContext, is_brief_spike
@@ -26,7 +26,7 @@ RECENT_POINTS = 20 * LOOK_BACK
 _BEGINS_LATE = "The log begins in mid-run, too late to show how the trouble began."
 
 
-@dataclass(frozen=True)
+@immutable()
 class Ranking:
     names: tuple[str, ...]
     """The likeliest first."""

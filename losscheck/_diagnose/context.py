@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from losscheck._core.rates import rate_jumps
 from losscheck._core.results import Event
 from losscheck._core.rolling import centred, median_stride
 from losscheck._core.settings import Settings
+from losscheck._core.startup import immutable
 from losscheck._core.words import named_step, number
 from losscheck._diagnose.rollback import SavePoint, save_points
 from losscheck._readers.conventions import with_conventions
@@ -30,7 +31,7 @@ MAX_RATE = 10
 """Adadelta's rate is 1, and a badly set one a few times that. A larger number is more likely not a rate."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class RunContext:
     """What all the events of a run share."""
 
@@ -151,7 +152,7 @@ def is_brief_spike(event: Event) -> bool:
     return event.kind == "spike" and event.recovered and event.end_index - event.start_index < BRIEF_POINTS
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class EventContext:
     """One event in its run."""
 

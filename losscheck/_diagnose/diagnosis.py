@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
 
 from losscheck._core.results import Event
+from losscheck._core.startup import immutable
 from losscheck._core.words import named_step
 from losscheck._diagnose import unknown
 from losscheck._diagnose.advice import Restart, advise
@@ -25,7 +26,7 @@ from losscheck._diagnose.signs import Sign, Signs
 from losscheck._rules import rule_of
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Examination:
     """What the log shows about one event, taken by itself."""
 
@@ -58,7 +59,7 @@ class Examination:
         return min(first, len(loss))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Diagnoses:
     """The events of a run, by index. Explaining one examines only those that bear on it."""
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from losscheck._core.model import Role, Series
 from losscheck._core.rolling import centred, middle, quantile
+from losscheck._core.startup import immutable
 from losscheck._core.words import number
 from losscheck._diagnose.context import LOOK_BACK, EventContext, is_brief_spike
 from losscheck._rules.scale_collapse import slide_start
@@ -27,7 +26,7 @@ CREEP_POINTS = 5
 CREEP_RISE = 0.03
 
 
-@dataclass(frozen=True)
+@immutable()
 class Sign:
     series: Series
     index: int
@@ -156,7 +155,7 @@ def loss_creep(context: EventContext) -> Sign | None:
     return Sign(loss, first, sentence, lead=start - first)
 
 
-@dataclass(frozen=True)
+@immutable()
 class Signs:
     rate_jump: Sign | None
     norm_growth: Sign | None

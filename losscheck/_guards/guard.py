@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar
 
 import numpy as np
 
 from losscheck._core.model import Ints, Mask, Run, Series
+from losscheck._core.startup import immutable
 
 
 class NotApplicableError(Exception):
     """The run lacks the metric that the guard tests. The message says why."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Firing:
     """The first firing, in full. It is the one that would have ended the run."""
 
@@ -32,7 +33,7 @@ class Firing:
     """The newest logged values of the window that the loss was compared with."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Replay:
     series: Series
     fires: dict[str, Ints]

@@ -6,13 +6,13 @@ than the default is checked at one step only.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from losscheck._core import words
 from losscheck._core.model import Floats, Ints, Mask, Run, counts_steps
+from losscheck._core.startup import immutable
 from losscheck._guards.guard import Firing, Guard, Replay, parameter, streaks, training_loss
 from losscheck._guards.sampling import earliest_step, intervals, sampling_caveat
 from losscheck._guards.windows import newest, window_sums
@@ -24,7 +24,7 @@ MAX_TICKS = 500_000
 """A sampled log is spread over at most so many ticks, so that counting in tokens cannot fill the memory."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class _Checks:
     """What the guard found at each tick that it checked."""
 
@@ -34,7 +34,7 @@ class _Checks:
     high: Mask
 
 
-@dataclass(frozen=True)
+@immutable()
 class KillLossSpike(Guard):
     name = "kill-loss-spike"
     title = "KillLossSpike"

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from losscheck._core import words
 from losscheck._core.model import Run, Series
+from losscheck._core.startup import immutable
 from losscheck._guards.guard import Firing, Guard, NotApplicableError, Replay, named, parameter
 
 
-@dataclass(frozen=True)
+@immutable()
 class _Library:
     name: str
     metric: str
@@ -32,7 +31,7 @@ _UNGUARDED = ("ppo/policy/approxkl", "policy/approxkl_avg", "ppo_kl")
 _TO_REFERENCE = ("objective/kl", "kl", "kl_div_mean", "kl_loss", "reward_kl_penalty")
 
 
-@dataclass(frozen=True)
+@immutable()
 class KlEarlyStop(Guard):
     name = "kl-early-stop"
     title = "KL early stopping"

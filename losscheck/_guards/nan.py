@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from losscheck._core import words
 from losscheck._core.model import Run
+from losscheck._core.startup import immutable
 from losscheck._guards.guard import Firing, Guard, Replay, parameter, streaks, training_loss
 from losscheck._guards.sampling import earliest_step, intervals, sampling_caveat
 
 
-@dataclass(frozen=True)
+@immutable()
 class NanHook(Guard):
     name = "nan"
     title = "A stop on NaN"

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from losscheck._core import words
 from losscheck._core.model import Run
+from losscheck._core.startup import immutable
 from losscheck._guards.guard import Firing, Guard, NotApplicableError, Replay, named
 from losscheck._guards.sampling import intervals, sampling_caveat
 
 METRIC = "objective/kl"
 
 
-@dataclass(frozen=True)
+@immutable()
 class NegativeKl(Guard):
     name = "negative-kl"
     title = "TRL's negative-KL warning"

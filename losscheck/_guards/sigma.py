@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from losscheck._core import words
 from losscheck._core.model import Run
+from losscheck._core.startup import immutable
 from losscheck._guards.guard import Firing, Guard, Replay, parameter, training_loss
 from losscheck._guards.sampling import earliest_step, intervals, sampling_caveat
 from losscheck._guards.windows import newest, window_deviations, window_sums
@@ -16,7 +15,7 @@ FLAT = 1e-10
 """Upstream tests nothing against a window with a smaller deviation."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Sigma(Guard):
     name = "sigma"
     title = "OLMo-core's sigma rule"

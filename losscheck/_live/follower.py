@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -12,13 +11,14 @@ from losscheck._core.errors import LogError, LosscheckError
 from losscheck._core.model import Run
 from losscheck._core.options import ReadOptions
 from losscheck._core.results import Skipped
+from losscheck._core.startup import regex
 from losscheck._runs.assemble import assemble
 from losscheck._runs.find import Group, find_groups
 from losscheck._runs.process import is_chosen
 from losscheck._storage.files import File
 from losscheck._storage.sources import Disk, is_url, redact
 
-_NUMBERED = re.compile(r"#\d+$")
+_NUMBERED = regex(r"#\d+$")
 
 Stamp = tuple[int, int, int]
 """The time of the last write, the size and the inode."""

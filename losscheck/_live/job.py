@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from losscheck._analysis import analyze
 from losscheck._core.model import Note, Run
 from losscheck._core.results import Report
 from losscheck._core.settings import Settings
+from losscheck._core.startup import immutable
 from losscheck._live.history import History
 from losscheck._live.rhythm import Rhythm, Stillness
 from losscheck._live.tracker import Change, Tracker
 from losscheck._live.warnings import Warnings
 
 
-@dataclass(frozen=True)
+@immutable()
 class Silence:
     seconds: float
     usual_gap: float
 
 
-@dataclass(frozen=True)
+@immutable()
 class Update:
     report: Report
     is_new: bool

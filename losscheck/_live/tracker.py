@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from losscheck._core.results import Event, Report, Verdict
+from losscheck._core.startup import immutable
 from losscheck._live.last_words import LastWords
 from losscheck._live.patience import is_confirmed
 from losscheck._live.rhythm import Stillness
@@ -16,7 +17,7 @@ State = Literal["open", "recovered", "failed", "withdrawn"]
 """An open event may still go either way. A withdrawn one turned out to be none."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Change:
     event: Event
     state: State

@@ -12,6 +12,7 @@ import orjson
 
 from losscheck._core.errors import LogError
 from losscheck._core.model import Note
+from losscheck._core.startup import regex
 from losscheck._readers.records import too_deep
 from losscheck._storage.files import File
 
@@ -25,16 +26,16 @@ MAX_PROSE_LINES = 20
 CUT = Note("damaged", "The file is cut or corrupt. Every whole record before the damage was read.", "warning")
 
 _DECODER = json.JSONDecoder(strict=False, parse_int=float)
-_GAP = re.compile(r"[\s,]*")
-_GAP_OR_BRACKET = re.compile(r"[\s,\[\]]*")
-_NEXT_RECORD = re.compile(r'(?<=[\s,}\0])\{\s*"')
-_LIST_END = re.compile(r"\}\s*\]")
+_GAP = regex(r"[\s,]*")
+_GAP_OR_BRACKET = regex(r"[\s,\[\]]*")
+_NEXT_RECORD = regex(r'(?<=[\s,}\0])\{\s*"')
+_LIST_END = regex(r"\}\s*\]")
 _TAIL_CHARS = 8000
 """What follows a list, such as the Trainer's settings, is shorter than this."""
-_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+(?:"|\Z)|[\[\]{},]', re.DOTALL)
+_TOKEN = regex(r'"(?:[^"\\]++|\\.)*+(?:"|\Z)|[\[\]{},]', re.DOTALL)
 _COMMENTS = r"(?:[ \t]*+(?:(?:#|//)[^\n]*+|\r)?\n)*+"
-_PREAMBLE = re.compile(rf"(?:(?:[^\n]*+\n){{0,{MAX_PROSE_LINES}}}?[ \t]*```[\w \r]*\n)?{_COMMENTS}")
-_FENCE = re.compile(r"^[ \t]*```", re.MULTILINE)
+_PREAMBLE = regex(rf"(?:(?:[^\n]*+\n){{0,{MAX_PROSE_LINES}}}?[ \t]*```[\w \r]*\n)?{_COMMENTS}")
+_FENCE = regex(r"^[ \t]*```", re.MULTILINE)
 
 
 def opening(file: File) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -13,6 +12,7 @@ import numpy as np
 
 from losscheck._core.errors import LogError
 from losscheck._core.model import Ints, Log, Mark
+from losscheck._core.startup import regex
 from losscheck._names import role_of, step_doubt, words
 from losscheck._readers.columns import Columns
 from losscheck._readers.frameworks import facts_from_keys
@@ -25,7 +25,7 @@ Record = dict[str, Any]
 MAX_NESTING = 32
 """Real records nest two or three levels."""
 _COUNTERS = {("step",), ("global", "step"), ("epoch",)}
-_OUT_OF = re.compile(r"\d+ ?/ ?([1-9]\d{0,14})")
+_OUT_OF = regex(r"\d+ ?/ ?([1-9]\d{0,14})")
 _MESSAGE_KEYS = {"message", "msg", "log", "event", "info", "status", "error", "exception"}
 """Not "text" or "completion": what a model wrote must never pass for a fatal message."""
 

@@ -13,17 +13,19 @@ from losscheck._storage.sources import Source
 STATE = "trainer_state.json"
 
 _PACKED = f"({PACKED_SUFFIX})?"
+_OTHER_ENDINGS = frozenset(
+    """pt pth bin ckpt safetensors distcp h5 hdf5 keras onnx gguf pb pbtxt tflite msgpack weights caffemodel
+    solverstate pdparams nemo model index meta pkl pickle joblib
+    npy npz arrow parquet feather tfrecord tfrecords mdb idx mat xls xlsx tar tgz 7z whl
+    png jpg jpeg gif bmp tif tiff webp svg pdf dcm nii wav mp3 flac ogg mp4 avi mov mkv
+    py pyc pyi sh bash bat ps1 slurm sbatch c cc cpp cu h hpp o a so dll exe rs go java js ts lua
+    md rst tex htm html css xml yml yaml toml ini cfg prototxt jinja j2 lock patch diff db-wal db-shm
+    """.split()  # noqa: SIM905
+)
+_ENDING = regex(rf"\.([^.]+){_PACKED}$")
 _NEVER_A_LOG = regex(
-    rf"""(?ix)
-    \..* | .*~
-    | (?!.*tfevents) .*\.(
-        pt|pth|bin|ckpt|safetensors|distcp|h5|hdf5|keras|onnx|gguf|pb|pbtxt|tflite|msgpack|weights|caffemodel
-        |solverstate|pdparams|nemo|model|index|meta|data-\d+-of-\d+|pkl|pickle|joblib
-        |npy|npz|arrow|parquet|feather|tfrecords?|mdb|idx|mat|xlsx?|tar|tgz|7z|whl
-        |png|jpe?g|gif|bmp|tiff?|webp|svg|pdf|dcm|nii|wav|mp3|flac|ogg|mp4|avi|mov|mkv
-        |py|pyc|pyi|sh|bash|bat|ps1|slurm|sbatch|c|cc|cpp|cu|h|hpp|o|a|so|dll|exe|rs|go|java|js|ts|lua
-        |md|rst|tex|html?|css|xml|ya?ml|toml|ini|cfg|prototxt|jinja|j2|lock|patch|diff|db-wal|db-shm
-    ){_PACKED}
+    r"""(?ix)
+    \..* | .*~ | .*\.data-\d+-of-\d+
     | ((.*_)?config|tokenizer|vocab|special_tokens_map|added_tokens|.*\.index
         |(all|train|eval|test)_results|dataset_infos?|wandb-(summary|metadata)|package(-lock)?)\.json
     | (vocab|merges|requirements.*|vectors(\.\d+)?|gradsq(\.\d+)?|latest_checkpointed_iteration)\.txt
@@ -62,7 +64,8 @@ _INSIDE_A_RUN = regex(
 
 
 def may_be_log(name: str) -> bool:
-    return not _NEVER_A_LOG.fullmatch(name)
+    ending = None if is_events(name) else _ENDING.search(name.lower())
+    return not (ending and ending[1] in _OTHER_ENDINGS) and not _NEVER_A_LOG.fullmatch(name)
 
 
 def may_hold_logs(folder: str) -> bool:

@@ -82,8 +82,7 @@ def is_chosen(training: Training, options: ReadOptions) -> bool:
 
 
 def no_match(paths: Sequence[str], options: ReadOptions, names: Sequence[str]) -> LogError:
-    more = f" and {len(names) - NAMES_LISTED:,} more" if len(names) > NAMES_LISTED else ""
-    listed = ", ".join(names[:NAMES_LISTED]) + more
+    listed = words.first_of(names, NAMES_LISTED)
     return LogError(
         _typed(paths), words.printable(f"no run matches --run '{options.run}'; the runs are {listed}")
     )

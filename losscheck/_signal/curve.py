@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from math import sqrt
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from losscheck._core.model import Floats, Ints
 from losscheck._core.rolling import centred, median_of_three, quantile, trailing, trend
+from losscheck._core.startup import immutable
 from losscheck._signal.zeros import rounding_of
 
 WINDOW_SHARE = 10
@@ -37,7 +38,7 @@ _LEAST_NOISE = 1e-6
 _GOLDEN_RATIO = (1 + sqrt(5)) / 2
 
 
-@dataclass(frozen=True)
+@immutable()
 class Excess:
     """How far the median of the `width` points from each point on lies above the level."""
 
@@ -46,7 +47,7 @@ class Excess:
     median: Floats
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Curve:
     index: Ints
     """Of each point in the loss series. Points that hold no usable loss are left out."""

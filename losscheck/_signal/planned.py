@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from math import log, log1p
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from losscheck._core.model import Ints, Note, Run
 from losscheck._core.rates import rate_jumps
 from losscheck._core.rolling import middle, quantile
+from losscheck._core.startup import immutable
 from losscheck._core.words import count, named_step
 from losscheck._signal.curve import RARE, Curve
 from losscheck._signal.rises import Bars, Rise
@@ -32,7 +32,7 @@ MIN_STAGE_POINTS = 20
 """A setting that changes more often than this is a property of each batch, not a stage."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Explanation:
     note: Note
     rises: list[Rise]

@@ -5,16 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from losscheck._core.startup import regex
+
 MIN_BLOCK_LINES = 4
 """Fewer `name: value` lines in a row are messages, not a dump of settings."""
 
 _NAME = r"[A-Za-z_][\w.]{0,99}"
 # argparse and dataclasses print a call; a dict or JSON may be on one line or on many.
-_OPENING = re.compile(r"(?:Namespace|Arguments|Args|Config)\(|(?i:args|arguments|config|params)\W{0,3}\{")
-_PIECE = re.compile(r"""'[^'\n]*'|"[^"\n]*"|[(\[{]|[)\]}]|,""")
-_ITEM = re.compile(rf"""\s*['"]?({_NAME})['"]?\s*[=:]\s*(.*)""", re.DOTALL)
-_LINE = re.compile(rf"([ \t]*)(?:--)?({_NAME})(?: \.{{2,}} | *= *|: +|:$)(.*)")
-_BANNER = re.compile(r"(Num Epochs|Total optimization steps) = ([\d,]+)")
+_OPENING = regex(r"(?:Namespace|Arguments|Args|Config)\(|(?i:args|arguments|config|params)\W{0,3}\{")
+_PIECE = regex(r"""'[^'\n]*'|"[^"\n]*"|[(\[{]|[)\]}]|,""")
+_ITEM = regex(rf"""\s*['"]?({_NAME})['"]?\s*[=:]\s*(.*)""", re.DOTALL)
+_LINE = regex(rf"([ \t]*)(?:--)?({_NAME})(?: \.{{2,}} | *= *|: +|:$)(.*)")
+_BANNER = regex(r"(Num Epochs|Total optimization steps) = ([\d,]+)")
 """The Trainer's, which the examples of accelerate and diffusers print too."""
 
 

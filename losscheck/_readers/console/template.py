@@ -31,7 +31,7 @@ PLAIN_BAR, CAPTIONED_BAR = "#bar", "#captioned bar"
 """The headings of progress bars that show no metric."""
 
 _KERAS_BAR = regex(r"\d/(?:\d+|Unknown) (?:\[[=>.]+\]|━|- \d+s )|\ds - loss")
-_KERAS_EARLIER_DRAWS = re.compile(r" - ETA: .*(?= - (?:ETA: |\d+s ))")
+_KERAS_EARLIER_DRAWS = regex(r" - ETA: .*(?= - (?:ETA: |\d+s ))")
 """Jupyter on Windows keeps them on the line, and drops the codes that would erase them."""
 _LONE_WORD = regex(r"(?<![\w./-])[^\W\d_]+(?![\w/-]|\.\w)")
 _WORTH_PARSING = regex(

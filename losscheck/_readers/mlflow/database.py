@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -83,6 +82,8 @@ def _uri(file: File) -> Iterator[str]:
     if path and not journals and _is_plain(path):
         yield f"{path.as_uri()}?mode=ro"
         return
+    import tempfile
+
     with tempfile.TemporaryDirectory(prefix="losscheck-") as folder:
         copy = Path(folder, "mlflow.db")
         with copy.open("wb") as stream:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -17,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from losscheck._core.model import Ints, Mask
+from losscheck._core.startup import immutable, regex
 from losscheck._readers.damage import Damage
 
 HEADER, FOOTER = 12, 4
@@ -27,11 +27,11 @@ _SHORT = 4096
 _MASK_DELTA = 0xA282EAD8
 _PRESET = 0x641F6454
 """The four bytes that take a CRC-32C register from zero to all ones, where every checksum starts."""
-_LENGTH = re.compile(rb"(?=(?!\0{4}).{4}\0{4})", re.DOTALL)
+_LENGTH = regex(rb"(?=(?!\0{4}).{4}\0{4})", re.DOTALL)
 """Protobuf allows no message over 2 GB, so the upper half of a length is zero."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Block:
     """Payloads that lie in one buffer."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from losscheck._core.model import Floats, Ints, Role, Run, Series
 from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE
 from losscheck._core.results import Event, Report
+from losscheck._core.startup import immutable
 from losscheck._core.summary import thin
 from losscheck._core.words import step
 from losscheck._reports.view.scale import Scale, close_scale, extended, fit_scale, full_scale
@@ -36,7 +37,7 @@ COLOURS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Trace:
     name: str
     colour: str
@@ -44,14 +45,14 @@ class Trace:
     value: Floats
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Panel:
     curve: Trace
     scale: Scale
     validation: Trace | None = None
 
 
-@dataclass(frozen=True)
+@immutable()
 class Span:
     """Where an event lies on the horizontal axis."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from losscheck._core.model import Ints, Run
 from losscheck._core.results import Event
+from losscheck._core.startup import immutable
 from losscheck._core.words import step, unit
 from losscheck._reports.view.kinds import is_crash
 from losscheck._reports.view.window import Phase, Window, window_indices, windows_at
@@ -24,7 +24,7 @@ MAX_FILLED_GAP = 2
 """A gap that hides no more points than this saves nothing worth the break."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Row:
     cells: tuple[str, ...]
     phase: Phase
@@ -33,7 +33,7 @@ class Row:
     """Points between the row above and this one."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Excerpt:
     header: tuple[str, ...]
     rows: tuple[Row, ...]

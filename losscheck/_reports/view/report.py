@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from losscheck._core.options import WINDOW_AFTER, WINDOW_BEFORE
 from losscheck._core.results import Event, Report, Skipped, Summary, Verdict
+from losscheck._core.startup import immutable
 from losscheck._core.summary import summarize
 from losscheck._core.words import capital, count, listing, named_step, number, step, unit
 from losscheck._guards.sentence import says_fired
@@ -35,7 +36,7 @@ MAX_NAMED = 4
 """Checkpoints named in one sentence."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Limits:
     """How many of the worst events are shown in detail, and how many get a line. The rest are counted."""
 
@@ -48,7 +49,7 @@ class Limits:
 BRIEF = Limits()
 
 
-@dataclass(frozen=True)
+@immutable()
 class EventView:
     number: int
     """From 1, in the order of time, as in the window CSV."""
@@ -108,7 +109,7 @@ class ReportView(SummaryView):
         self.detailed = [replace(one, window=table) for one, table in zip(self.detailed, tables, strict=True)]
 
 
-@dataclass(frozen=True)
+@immutable()
 class AnalysisView:
     """What `analyze` shows. An output format is a function that takes one of these."""
 

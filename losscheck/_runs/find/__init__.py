@@ -6,7 +6,6 @@ import os
 import posixpath
 import shutil
 import sys
-import tempfile
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -176,6 +175,8 @@ def _job(source: Source) -> str:
 
 def _spooled(name: str, stream: BinaryIO) -> Group:
     """A pipe can be read only once, and recognising a format takes a second look."""
+    import tempfile
+
     handle, location = tempfile.mkstemp(prefix="losscheck-")
     disk = Disk()
     weakref.finalize(disk, os.unlink, location)

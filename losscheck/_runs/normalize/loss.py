@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import reduce
@@ -12,6 +11,7 @@ import numpy as np
 from losscheck._core.errors import NotALogError
 from losscheck._core.model import BARE_ROWS, Log, Note, Run, RunKind, Series
 from losscheck._core.options import ReadOptions
+from losscheck._core.words import first_of, nearest
 from losscheck._endings import how_it_died
 from losscheck._names import (
     GENERATOR,
@@ -165,12 +165,10 @@ def metric_named(metric: str, log: Log | Run) -> str:
     ]
     if alike:
         return alike[0]
-    nearest = difflib.get_close_matches(metric, log.series, n=1)
-    way_out = f"did you mean {nearest[0]}?" if nearest else f"it has {_listed(log.series) or 'no metric'}"
+    meant = nearest(metric, log.series)
+    way_out = f"did you mean {meant}?" if meant else f"it has {_listed(log.series) or 'no metric'}"
     raise NotALogError(log.paths[0], f"no metric is named {metric}; {way_out}")
 
 
 def _listed(names: Iterable[str]) -> str:
-    names = list(names)
-    more = f" and {len(names) - LISTED_METRICS} more" if len(names) > LISTED_METRICS else ""
-    return ", ".join(names[:LISTED_METRICS]) + more
+    return first_of(names, LISTED_METRICS)

@@ -62,8 +62,10 @@ def cells_of(line: str, delimiter: str) -> list[str]:
             return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])]
         except csv.Error:
             return []
-    line = _BAR.sub("", line).strip(" \t\r\n|│┃")
-    return [cell.strip() for cell in re.split({" ": r"\s+", "  ": r"\s{2,}"}.get(delimiter, "[|│┃]"), line)]
+    line = (_BAR.sub("", line) if "%" in line else line).strip(" \t\r\n|│┃")
+    if delimiter == " ":
+        return line.split() or [""]
+    return [cell.strip() for cell in re.split(r"\s{2,}" if delimiter == "  " else "[|│┃]", line)]
 
 
 @lru_cache(maxsize=1)

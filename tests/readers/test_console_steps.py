@@ -97,3 +97,8 @@ def test_zero_bytes_cost_only_the_line_that_they_break(prefix, header, row):
     lines[4] = lines[4][:-3] + "\0" * 5000 + "7\n"
     run = run_of("".join(lines))
     assert (points(run), codes(run)) == (CURVE[:3] + CURVE[4:], ["damaged"])
+
+
+def test_a_schedulers_group_is_no_rate():
+    line = "Epoch {0} loss {1}\nAdjusting learning rate of group 0 to 1.0000e-05.\n"
+    assert set(run_of("".join(line.format(*point) for point in CURVE)).get("learning_rate").value) == {1e-5}

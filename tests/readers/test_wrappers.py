@@ -145,3 +145,9 @@ def test_a_cut_export_says_so():
 def test_a_message_keeps_its_rank_and_loses_its_prefix():
     run = run_of(prefixed("[rank3]: ")(laid_out("pairs") + "Loss is nan, stopping training\n"))
     assert [(mark.rank, mark.text) for mark in run.marks] == [(3, "Loss is nan, stopping training")]
+
+
+@pytest.mark.parametrize("wrapper", ["logging", "cloudwatch csv"])
+def test_lines_that_end_in_a_lone_carriage_return(wrapper):
+    text = WRAPPERS[wrapper](laid_out("columns")).replace("\r", "").replace("\n", "\r")
+    assert points(run_of(text)) == CURVE

@@ -38,6 +38,8 @@ DIALECTS = _compiled(
     r"^ *(?P<epoch>\d+)\|(?P<step>\d+)\|",
     r"TRAIN Batch (?P<epoch>\d+)/(?P<step>\d+) loss ",
     r"Up\. (?P<step>\d+) :",
+    # PyTorch's schedulers name a group of parameters before its rate.
+    r"learning rate of group \d+ to (?P<lr>NUMBER)",
     # The scale that follows an overflow, in DeepSpeed, apex and fairseq.
     r"(?:overflow|OVERFLOW).{0,200}?(?:[Rr]educing|setting)(?: loss scale)? to:? (?P<loss_scale>NUMBER)",
 )

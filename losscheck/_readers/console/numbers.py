@@ -70,7 +70,8 @@ def _parsed(chars: Chars) -> Floats:
         with np.errstate(over="ignore"):
             return cells.astype(np.float64)
     except ValueError:
-        texts = [cell.decode().strip() for cell in cells.tolist()]
+        distinct, which = np.unique(cells, return_inverse=True)
+    texts = [cell.decode().strip() for cell in distinct.tolist()]
     comma = "." if any(map(_DECIMAL_COMMA.fullmatch, texts)) else ""
     plain = (text.replace(",", comma if text.count(",") == 1 and "." not in text else "") for text in texts)
-    return np.array(list(map(to_number, plain)), dtype=np.float64)
+    return np.array(list(map(to_number, plain)), dtype=np.float64)[which]

@@ -14,6 +14,7 @@ _TELLTALE = regex(
 """Text that was coloured or redrawn holds one of these resets, whatever became of its ESC."""
 _SPELT_CONTROL = regex(r"(\^M|#015|␍)|(?:\^H|#010){2,}")
 
+_COLOUR = regex(r"\x1b\[[0-9;]*+m")
 _REDRAW = regex(r"\x1b(?:\[(?:\d*[ABDEF]|[01]?G|[12]K|[\d;]*[Hf]|u)|[8M])|\x08+")
 _MOVE_RIGHT = regex(r"\x1b\[\d*[CG]")
 _OTHER = regex(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]P_][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])|[\x07\x0e\x0f]")
@@ -27,6 +28,8 @@ def without_escapes(text: str) -> str:
         text = _SPELT_CONTROL.sub("\r", text)
     if "\x1b" not in text and _TELLTALE.search(text):
         text = _BARE_CODE.sub("\x1b[", _SPELT_CODE.sub("\x1b", text))
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)  # the commonest code, and by itself five times as fast
     if "\x1b" in text or "\b" in text:
         text = _OTHER.sub("", _MOVE_RIGHT.sub(" ", _REDRAW.sub("\r", text)))
     return text

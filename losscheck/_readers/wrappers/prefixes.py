@@ -24,7 +24,7 @@ MAX_PREFIX_CHARS = 400
 
 _CLOCK = r"\d\d?:\d\d:\d\d(?:[.,]\d+)?"
 _DATE = (
-    r"(?:\d{2,4}[-/.](?:\d\d|[A-Z][a-z]{2})(?:[-/.]\d{2,4})?|\d{8}"
+    r"(?:\d{2,4}[-/.](?:\d\d|[A-Z][a-z]{2})(?:[-/.]\d{2,4})?|\d\d?/\d\d?/\d{4}|\d{8}"
     r"|(?:[A-Z][a-z]{2} ){1,2} ?\d\d?(?:,? \d{4})?)"
 )
 _MOMENT = (
@@ -146,7 +146,7 @@ class Sample(NamedTuple):
 
 @lru_cache(maxsize=1)
 def sample_of(head: str) -> Sample:
-    first = head.split("\n", SAMPLED_LINES)
+    first = (head if "\n" in head else head.replace("\r", "\n")).split("\n", SAMPLED_LINES)
     last = first.pop().rsplit("\n", SAMPLED_LINES + 1)[1:-1] if len(first) > SAMPLED_LINES else []
     text = "\n".join(line[:MAX_PREFIX_CHARS] for line in first + last)
     plain = without_escapes(text)

@@ -64,7 +64,7 @@ def keys_of(names: tuple[str, ...]) -> Keys:
 
 def reader_of(head: str, damage: set[Note]) -> Batches | None:
     """How to read the records of a file that starts so. None where it has none with a text."""
-    for title, header in enumerate(head[:4096].split("\n")[:_TITLE_LINES]):
+    for title, header in enumerate(head[:4096].splitlines()[:_TITLE_LINES]):
         delimiter = max(",;\t", key=header.count)
         names = tuple(header.strip().split(delimiter))
         if len(names) > 1 and "{" not in header and keys_of(names).is_logged:
@@ -92,7 +92,7 @@ def _line_batches(damage: set[Note], file: File) -> Iterator[list[Record]]:
         if not line.startswith('{"', start):
             return {PRINTED: line}
         try:
-            record = _flat(parse(file, line[start:]))
+            record = _flat(parse(file, line[start:].rstrip(", \r")))
         except json.JSONDecodeError:
             damage.add(_DAMAGED)
             return {}

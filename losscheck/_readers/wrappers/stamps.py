@@ -52,7 +52,7 @@ class Stamps:
         """The rank of each record of these series, where there are several."""
         if len(self.names) < 2 or not series:
             return {}
-        rows = np.unique(np.concatenate([one.order for one in series]))
+        rows = np.flatnonzero(np.bincount(np.concatenate([one.order for one in series])))
         processes = self.process_at(rows)
         rows, processes = rows[processes != NO_PROCESS], processes[processes != NO_PROCESS]
         present, which = np.unique(processes, return_inverse=True)

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.rows import ROWS, STRESS_ROWS, Row
+from benchmarks.rows import CALLBACK_ROWS, ROWS, STRESS_ROWS, Row
 
 ROOT = Path(__file__).parent.parent
 PATIENCE_SECONDS = 10
@@ -30,7 +30,7 @@ class Cost(NamedTuple):
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Time losscheck beside its peers.")
-    add, names = parser.add_argument, [row.name for row in ROWS + STRESS_ROWS]
+    add, names = parser.add_argument, [row.name for row in ROWS + STRESS_ROWS + CALLBACK_ROWS]
     add("--only", nargs="+", choices=names, metavar="ROW", help=f"some of: {', '.join(names)}")
     add("--scale", type=float, default=1, help="multiply the size of each input, such as by 10")
     add("--stress", action="store_true", help="add 10,000 spikes, a half-NaN run, and 2 GB of images")
@@ -120,7 +120,7 @@ def main() -> None:
     machine = f"{os.cpu_count()} cores, {platform.machine()} {platform.system()}"
     print(f"{machine}, Python {platform.python_version()}, scale {options.scale:g}\n")
     print("| Row | losscheck | Peer | Speed ratio | Goal |\n|---|---|---|---|---|")
-    for row in ROWS + STRESS_ROWS:
+    for row in ROWS + STRESS_ROWS + CALLBACK_ROWS:
         if row.name in names:
             path = generate(row.input, options.scale, options.work) / row.file
             templates = [row.ours, *([row.peer] if row.peer and not options.no_peers else [])]

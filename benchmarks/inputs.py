@@ -152,6 +152,7 @@ WRITERS: dict[str, Callable[[Path, float], None]] = {
     "notebook": _notebook,
     "fleet": _fleet,
     "checkpoint": _checkpoint,
+    "losses": lambda folder, scale: np.save(folder / "losses.npy", _loss(int(100_000 * scale))),
     "small": lambda folder, _: _trainer(folder, 1, rows=200),
     "spikes": partial(_events, steps=1_000_000, tags=3, loss=_many_spikes),
     "no-spikes": partial(_events, steps=1_000_000, tags=3),

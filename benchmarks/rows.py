@@ -27,6 +27,11 @@ def _reading(name: str, input: str, peer: str, times_faster: float) -> Row:
     return Row(name, input, ours, theirs, times_faster, times_itself=True)
 
 
+def _step_cost(name: str) -> Row:
+    ours, step = (f"bin/python -m benchmarks.step_cost {what} {{}}" for what in (name, "step"))
+    return Row(name, "losses", ours, step, 100, file="losses.npy", times_itself=True)
+
+
 _ANALYZE, _RUNMEDIC = "bin/losscheck analyze {}", "peers/runmedic diagnose {}"
 _LOSSLINT, _PANDAS = "peers/losslint check {}", "bin/python -c 'import pandas'"
 _READ = """bin/python -c 'import sys; f = open(sys.argv[1], "rb")\nwhile f.read(1 << 19): pass' {}"""
@@ -51,6 +56,9 @@ ROWS = (
         300,
         file="model.safetensors",
     ),
+    _step_cost("monitor"),
     Row("help", "small", "bin/losscheck --help", _PANDAS, 2),
 )
 STRESS_ROWS = tuple(Row(name, name, _ANALYZE) for name in ("spikes", "no-spikes", "half-nan", "images"))
+CALLBACK_ROWS = (_step_cost("transformers"), _step_cost("lightning"))
+"""They need the extra `frameworks`, and run only when named."""

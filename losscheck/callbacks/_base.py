@@ -99,6 +99,13 @@ class MonitorCallback:
             self.monitor.update(record)
 
 
+def precision_of(model: Any) -> str | None:
+    """That of its narrowest weights, as adapters in fp32 often sit on a model in half precision."""
+    held = {weight.dtype for weight in model.parameters()}
+    names = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32"}
+    return next((name for dtype, name in names.items() if dtype in held), None)
+
+
 def _has_nan(weights: Iterable[Any]) -> Any:
     """Of this rank's shards. A sum is NaN if any term is, and needs no memory of its own."""
     shards = (weight.to_local() if hasattr(weight, "to_local") else weight for weight in weights)

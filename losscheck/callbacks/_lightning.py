@@ -12,7 +12,7 @@ except ImportError:
 
 from losscheck._core.model import Facts
 from losscheck._monitor import faults_logged
-from losscheck.callbacks._base import MonitorCallback
+from losscheck.callbacks._base import MonitorCallback, precision_of
 
 
 class LightningCallback(MonitorCallback, Callback):
@@ -41,12 +41,12 @@ class LightningCallback(MonitorCallback, Callback):
             self._remove, strategy.remove_checkpoint = strategy.remove_checkpoint, self._unwanted.append
         if trainer.ckpt_path:
             self.monitor.add_checkpoint(self._step, trainer.ckpt_path)
-        precision = str(trainer.precision)
         self._describe(
             Facts(
                 framework="lightning",
                 planned_steps=trainer.max_steps if trainer.max_steps > 0 else None,
-                precision="bf16" if "bf16" in precision else "fp16" if precision.startswith("16") else None,
+                precision={"bf16-mixed": "bf16", "16-mixed": "fp16"}.get(trainer.precision)
+                or precision_of(module),
                 clip_norm=trainer.gradient_clip_val,
             )
         )

@@ -12,7 +12,7 @@ from transformers import TrainerCallback
 
 from losscheck._core.model import Facts
 from losscheck._monitor import faults_logged
-from losscheck.callbacks._base import MonitorCallback
+from losscheck.callbacks._base import MonitorCallback, precision_of
 
 
 class TransformersCallback(MonitorCallback, TrainerCallback):
@@ -27,11 +27,12 @@ class TransformersCallback(MonitorCallback, TrainerCallback):
     @faults_logged()
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._begin(state.is_world_process_zero, args.device, lambda tensor: reduce(tensor, "sum"))
+        mixed = getattr(args, "mixed_precision", None)  # From the arguments, or from accelerate's settings.
         self._describe(
             Facts(
                 framework="transformers",
                 planned_steps=state.max_steps,
-                precision="fp16" if args.fp16 else "bf16" if args.bf16 else None,
+                precision=mixed if mixed != "no" else precision_of(kwargs["model"]),
                 clip_norm=args.max_grad_norm or None,
                 learning_rate=args.learning_rate,
             )

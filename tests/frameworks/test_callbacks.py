@@ -51,6 +51,7 @@ def test_by_default_it_only_warns(framework, tmp_path, caplog):
     callback = framework.Callback()
     assert framework.train(Faulty(SHORT, nan_weights, at=61), tmp_path, callback) == 100
     assert callback.failed
+    assert not any("bf16" in line for line in said(caplog))  # The run is in fp32.
     assert sum("failed: NaN at step 61" in line for line in said(caplog)) == 1
 
 

@@ -24,10 +24,10 @@ def update_lines(update: Update) -> Iterator[Line]:
     yield from event_lines(update.changes, update.report)
     yield from (("warning", note.message) for note in update.warnings)
     if silence := update.silence:
-        still, gap = duration(silence.seconds), duration(max(silence.usual_gap, 1))
+        still, gap = duration(silence.seconds), duration(silence.usual_gap)
         yield (
             "silent",
-            f"nothing for {still} after {_last_step(update.report)}, and a loss used to come within {gap}",
+            f"nothing for {still} after {_last_step(update.report)}, where the usual gap is {gap}",
         )
 
 

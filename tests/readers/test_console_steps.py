@@ -100,5 +100,6 @@ def test_zero_bytes_cost_only_the_line_that_they_break(prefix, header, row):
 
 
 def test_a_schedulers_group_is_no_rate():
-    line = "Epoch {0} loss {1}\nAdjusting learning rate of group 0 to 1.0000e-05.\n"
-    assert set(run_of("".join(line.format(*point) for point in CURVE)).get("learning_rate").value) == {1e-5}
+    line = "Epoch {0} loss {1}\nAdjusting learning rate of group 0 to {0}e-05.\n"
+    rate = run_of("".join(line.format(*point) for point in CURVE)).get("learning_rate")
+    assert rate.value.tolist() == pytest.approx([step * 1e-5 for step in STEPS])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from losscheck._core.model import Role, Variant
+from losscheck._names.speed import is_time as is_time
 from losscheck._names.speed import speed_of
 from losscheck._names.spelling import words as words
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
-from losscheck._core.model import Floats, Ints, Mask, Run, Series
+from losscheck._core.model import Floats, Ints, Mask, Run, Series, counts_steps
 from losscheck._core.startup import immutable
 
 MIN_TICKS = 5
 """A clock that counts whole seconds is read over stretches at least this long."""
+RISES_PER_FALL = 20
+"""A running clock goes back only at a resume."""
 SECONDS_PER_UNIT = {"seconds": 1.0, "milliseconds": 1e-3, "steps": 1.0}
 """By a series' variant. A throughput in tokens or samples gives no seconds."""
 
@@ -34,8 +38,8 @@ class Pace:
 
 
 def clock_pace(run: Run) -> Pace | None:
-    loss = run.loss
-    if loss.time is None:
+    loss = run.loss if run.loss.time is not None else _running_clock(run)
+    if loss is None or loss.time is None:
         return None
     timed = loss.take(np.isfinite(loss.time) & np.append(True, np.diff(loss.step) != 0))
     assert timed.time is not None
@@ -46,17 +50,32 @@ def clock_pace(run: Run) -> Pace | None:
     return _pace(run, timed.take(slice(None, None, every)), np.diff(timed.time[::every]), in_seconds=True)
 
 
+def _running_clock(run: Run) -> Series | None:
+    """A logged time that only grows is the whole run's, and is taken to count seconds."""
+    for one in run.all("step_time"):
+        if _only_grows(one.value):
+            return replace(one, time=one.value)
+    return None
+
+
 def logged_pace(run: Run) -> Pace | None:
     """A step's time, or else a throughput. Most throughputs give a ratio, but no seconds."""
     for role in ("step_time", "throughput"):
-        if (speed := run.get(role)) is None:
+        speed = run.get(role)
+        if speed is None or (role == "step_time" and _only_grows(speed.value)):
             continue
         if len(speed := speed.take(np.isfinite(speed.value) & (speed.value > 0))) > 2:
             unit = SECONDS_PER_UNIT.get(speed.variant or "")
             each = (speed.value if role == "step_time" else 1 / speed.value) * (unit or 1)
             is_per_step = role == "step_time" or unit is not None
-            return _pace(run, speed, each[1:] * np.diff(speed.step), unit is not None, is_per_step)
+            in_seconds = unit is not None and counts_steps(run.step_kind)  # an epoch has many steps
+            return _pace(run, speed, each[1:] * np.diff(speed.step), in_seconds, is_per_step)
     return None
+
+
+def _only_grows(values: Floats) -> bool:
+    moves = np.diff(values)
+    return int(np.sum(moves > 0)) > max(MIN_TICKS, RISES_PER_FALL * int(np.sum(moves < 0)))
 
 
 def _pace(run: Run, points: Series, time: Floats, in_seconds: bool, is_per_step: bool = True) -> Pace:

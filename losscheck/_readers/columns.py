@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from losscheck._core.model import BARE_ROWS, Floats, Ints, Mask, Note, Series
+from losscheck._core.startup import regex
 from losscheck._core.words import count
-from losscheck._names import LEAST_SURE_STEP, SUMMING_UP, is_validation, role_of, step_doubt, words
+from losscheck._names import LEAST_SURE_STEP, SUMMING_UP, is_time, is_validation, role_of, step_doubt, words
 from losscheck._readers.cells import to_number, to_numbers
 from losscheck._readers.counters import best_counter, is_erratic
 from losscheck._readers.sweep_summary import SAMPLED_ROWS
@@ -35,6 +36,7 @@ _PHASE = {
 _METRIC = {"metric", "metric name", "tag", "key", "name", "variable"}
 _RUN = {"run", "run id", "run name", "run uuid", "experiment", "trial id", "trial", "fold", "seed"}
 _TIME = {"timestamp", "wall time", "walltime", "time", "unix time", "datetime", "date"}
+_DURATION = regex(r"(?:(\d{1,4}) days?, )?(\d{1,4}):(\d\d):(\d\d(?:\.\d+)?)")
 MIN_BARE_ROWS = 10
 MIN_NULL_ROWS = 2
 """One last record with a null loss may only close the log."""
@@ -98,7 +100,8 @@ class Columns:
             self._labels[plain].append(Column(rows, np.array(labels, dtype=object)))
             return
         if role_of(name) is None and _are_words(cells):
-            if plain in _TIME and (seconds := _unix_seconds(cells)) is not None:
+            seconds = _unix_seconds(cells) if plain in _TIME else _durations(cells) if is_time(name) else None
+            if seconds is not None:
                 self._numbers[name].append(Column(rows, seconds))
             return
         values, logged = to_numbers(cells, decimal_comma)
@@ -259,6 +262,13 @@ def _unix_seconds(cells: Sequence[Any]) -> Floats | None:
     if np.isnat(moments).all():
         return None
     return np.where(np.isnat(moments), np.nan, moments.astype(np.float64))
+
+
+def _durations(cells: Sequence[Any]) -> Floats | None:
+    """Seconds, from a `timedelta` as Python prints it: "1 day, 2:03:04"."""
+    found = [_DURATION.fullmatch(str(cell)) for cell in cells]
+    parts = [list(map(float, each.groups("0"))) for each in found if each]
+    return np.array(parts) @ [86400, 3600, 60, 1] if len(parts) == len(cells) else None
 
 
 def _pop_time(columns: dict[str, Column]) -> Column | None:

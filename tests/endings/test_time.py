@@ -1,11 +1,13 @@
+import json
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 import pytest
 
 import losscheck
 from losscheck._core.model import Mark
-from tests.endings.jobs import warnings_of
+from tests.endings.jobs import report_of, warnings_of
 from tests.helpers import decay, make_run
 
 STEPS = np.arange(1, 601)
@@ -54,6 +56,35 @@ def test_a_clock_of_whole_seconds():
 )
 def test_a_logged_speed(name, values, cost):
     assert cost in warnings(roles={name: values})["slowdown"]
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        lambda each, total: {"time": each},
+        lambda each, total: {"time": total},
+        lambda each, total: {"elapsed_time": str(timedelta(seconds=int(total)))},
+    ],
+)
+def test_a_time_column_of_a_step_or_of_the_run(field):
+    spent = seconds() * np.where(STEPS > 300, 3, 1)
+    rows = zip(STEPS.tolist(), decay().tolist(), map(field, spent, np.cumsum(spent)), strict=True)
+    log = "".join(json.dumps({"step": at, "loss": loss, **time}) + "\n" for at, loss, time in rows)
+    assert warnings_of(report_of(log))["slowdown"].startswith("From step 301 on")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "iter {0}: loss {1:.4f}, time {2:.2f}ms, mfu 6.73%",
+        "Epoch {0}/600\n9/9 [=====] - 9s {2:.0f}ms/step - loss: {1:.4f}",
+        "step {0}/600 | loss {1:.4f} | {3:.0f} tok/s",
+    ],
+)
+def test_a_speed_that_only_its_unit_names(line):
+    rows = zip(STEPS, decay(), seconds(300) * np.where(STEPS > 300, 3, 1), strict=True)
+    log = "".join(line.format(at, loss, spent, 1e7 / spent) + "\n" for at, loss, spent in rows)
+    assert " 301 on" in warnings_of(report_of(log))["slowdown"]
 
 
 def test_a_pause():

@@ -40,6 +40,9 @@ DIALECTS = _compiled(
     r"Up\. (?P<step>\d+) :",
     # PyTorch's schedulers name a group of parameters before its rate.
     r"learning rate of group \d+ to (?P<lr>NUMBER)",
+    # Speeds that only their unit names: nanoGPT, Keras, llm.c, TF-Slim.
+    r"^(?=.*loss).*?(?:, time (?=\S+ms)| (?=\d+ms/step))(?P<ms_per_step>NUMBER)",
+    r"^(?=.*loss).*?[ (\[](?:(?P<tokens_per_sec>NUMBER) tok/s|(?P<sec_per_step>NUMBER) sec/step)",
     # The scale that follows an overflow, in DeepSpeed, apex and fairseq.
     r"(?:overflow|OVERFLOW).{0,200}?(?:[Rr]educing|setting)(?: loss scale)? to:? (?P<loss_scale>NUMBER)",
 )

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from losscheck._core.model import Role, Series
-from losscheck._names import TRAINING, loss_doubt, role_of, variant_of, words
+from losscheck._names import TRAINING, is_time, loss_doubt, role_of, variant_of, words
 
 DENSE_SHARE = 1 / 3
 """A metric with far fewer points than another of its role is its epoch mean or a closing average."""
@@ -14,7 +14,8 @@ _CRITIC = {"critic", "vf", "value"}
 
 
 def with_role(series: Series) -> Series:
-    return replace(series, role=role_of(series.name), variant=variant_of(series.name))
+    role = "step_time" if is_time(series.name) else role_of(series.name)
+    return replace(series, role=role, variant=variant_of(series.name))
 
 
 def side_roles(series: Mapping[str, Series]) -> dict[Role, str]:

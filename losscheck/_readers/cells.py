@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress
@@ -53,6 +54,10 @@ def _plain_numbers(cells: Sequence[Any]) -> Floats | None:
         with suppress(orjson.JSONDecodeError, TypeError):  # several times faster than `float` on each
             parsed = orjson.loads(f"[{','.join(cells)}]")
             cells = parsed if len(parsed) == len(cells) else cells
+    with suppress(struct.error):  # Faster than numpy, but it takes no null and no text.
+        values = np.empty(len(cells))
+        struct.Struct(f"{len(cells)}d").pack_into(values.data, 0, *cells)
+        return values
     try:
         return np.fromiter(cells, np.float64, len(cells))
     except (ValueError, TypeError, OverflowError):

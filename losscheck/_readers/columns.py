@@ -132,8 +132,18 @@ class Columns:
     def _label(self, names: set[str]) -> Column | None:
         return next((Column.joined(parts) for name, parts in self._labels.items() if name in names), None)
 
+    def _joined_numbers(self) -> dict[str, Column]:
+        """Memory holds one copy of each column, and of the rows that columns have in common."""
+        columns, rows = {}, np.zeros(0, np.int64)
+        for name, parts in self._numbers.items():
+            column = Column.joined(parts)
+            rows = rows if np.array_equal(rows, column.rows) else column.rows
+            columns[name] = Column(rows, column.cells)
+            parts[:] = [columns[name]]
+        return columns
+
     def _series(self) -> dict[str, Series]:
-        columns = {name: Column.joined(parts) for name, parts in self._numbers.items()}
+        columns = self._joined_numbers()
         if self._garbled and self.rows_are_lines:
             self.notes.append(left_out("Cells of the loss that are not just a number", self._garbled))
         self._explain_nulls(columns)

@@ -116,8 +116,8 @@ def _by_keys(records: Sequence[Any], rows: Ints) -> Iterator[tuple[dict[str, lis
     except (TypeError, ValueError):  # Some are numbers or null, or have 256 keys.
         sizes = np.array([len(each) if type(each) is dict else 0 for each in records])
     # Records of one size nearly always have the same keys, and sizes are far cheaper to compare.
-    _, firsts = np.unique(sizes, return_index=True)
-    for size in filter(None, sizes[np.sort(firsts)]):
+    changes = np.flatnonzero(sizes[1:] != sizes[:-1]) + 1
+    for size in filter(None, dict.fromkeys([*sizes[:1].tolist(), *sizes[changes].tolist()])):
         indices = np.flatnonzero(sizes == size)
         try:
             yield columns(taken(indices)), rows if len(indices) == len(rows) else rows[indices]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from losscheck._backtest.grid import Grid
 from losscheck._backtest.labels import Label, apply_labels
-from losscheck._backtest.score import Score, recommend, score
+from losscheck._backtest.score import GuardScore, recommend, score
 from losscheck._backtest.trial import Trial
 from losscheck._core.results import Skipped
 from losscheck._core.startup import immutable
@@ -17,9 +17,9 @@ class Backtest:
     grid: Grid
     trials: Sequence[Trial]
     skipped: Sequence[Skipped]
-    scores: Sequence[Score]
+    scores: Sequence[GuardScore]
     """One for each setting of the grid."""
-    recommended: Score | None
+    recommended: GuardScore | None
     unmatched_labels: Sequence[str]
 
     @property

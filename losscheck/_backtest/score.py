@@ -13,7 +13,7 @@ CONFIDENCE = 0.95
 
 
 @immutable(eq=False)
-class Score:
+class GuardScore:
     """One setting, with its first firing in a run taken as a stop."""
 
     guard: Guard
@@ -30,13 +30,13 @@ class Score:
     """What the good runs had trained when they were stopped."""
 
 
-def score(guard: Guard, position: int, trials: Sequence[Trial]) -> Score:
+def score(guard: Guard, position: int, trials: Sequence[Trial]) -> GuardScore:
     outcomes = tuple((trial, trial.outcomes[position]) for trial in trials if trial.reason is None)
     failed = [(trial, outcome) for trial, outcome in outcomes if trial.truth == "failed"]
     good = [outcome for trial, outcome in outcomes if trial.truth in ("healthy", "unstable")]
     caught = sum(outcome.first is not None for _, outcome in failed)
     delays = [delay for trial, outcome in failed if (delay := trial.delay(outcome)) is not None]
-    return Score(
+    return GuardScore(
         guard,
         outcomes,
         caught,
@@ -49,10 +49,10 @@ def score(guard: Guard, position: int, trials: Sequence[Trial]) -> Score:
     )
 
 
-def recommend(scores: Sequence[Score]) -> Score | None:
+def recommend(scores: Sequence[GuardScore]) -> GuardScore | None:
     """The setting that saves most with no false stop. Of equals, the one that fires least is the safest."""
 
-    def rank(score: Score) -> tuple[float, int, int]:
+    def rank(score: GuardScore) -> tuple[float, int, int]:
         return score.steps_saved, score.caught, -sum(outcome.firings for _, outcome in score.outcomes)
 
     safe = [score for score in scores if score.caught and score.good_runs and not score.false_stops]

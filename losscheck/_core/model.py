@@ -321,6 +321,13 @@ def concatenate(parts: Sequence[Series]) -> Series:
     )
 
 
+def order_range(log: Log | Run) -> range:
+    """The orders from the first of its points and marks to the last."""
+    ends = [int(one.order[end]) for one in log.series.values() if len(one) for end in (0, -1)]
+    ends += [mark.order for mark in log.marks]
+    return range(min(ends, default=0), max(ends, default=-1) + 1)
+
+
 def counts_steps(step_kind: StepKind) -> bool:
     return step_kind in ("step", "cumulated")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from losscheck._core.model import Log, Mark, Run
+from losscheck._core.model import Log, Mark, Run, order_range
 from losscheck._endings.root import FAILURE_KINDS
 from losscheck._endings.tail import last_words
 
@@ -17,14 +17,12 @@ def with_last_words(run: Run, logs: Sequence[Log | Run]) -> Run:
     """`logs` lie in the run's folder and hold no loss, or are other copies of the same training."""
     said = [(log, marks) for log in logs if _is_of_this_job(run, log) and (marks := _ending_marks(log))]
     newest = max((log.facts.last_write or 0 for log, _ in said), default=0)
-    order = max(int(series.order[-1]) for series in run.series.values() if len(series))
-    order = max([order, *(mark.order for mark in run.marks)])
     added: list[Mark] = []
     facts = run.facts
     for log, marks in said:
         if (log.facts.last_write or newest) < newest - SAME_JOB_SECONDS:
             continue
-        first = order + 1 + len(added)
+        first = order_range(run).stop + len(added)
         added += [replace(mark, order=at, path=log.paths[0]) for at, mark in enumerate(marks, first)]
         facts = replace(
             facts,

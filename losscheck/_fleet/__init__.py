@@ -15,7 +15,7 @@ from losscheck._core.results import Scan, Skipped
 from losscheck._core.settings import Settings
 from losscheck._fleet.dispatch import Dispatcher, Progress
 from losscheck._fleet.findings import findings
-from losscheck._fleet.ranking import Candidate, candidate, ranked
+from losscheck._fleet.ranking import ScoredRun, ranked, scored_run
 from losscheck._runs.find import find_groups
 from losscheck._runs.process import process
 
@@ -72,11 +72,11 @@ def scan(
         )
     )
     whole = ranked(
-        [result for result in results if isinstance(result, Candidate)],
+        [result for result in results if isinstance(result, ScoredRun)],
         [result for result in results if isinstance(result, Skipped)],
     )
     return replace(whole, findings=findings(whole))
 
 
-def _judge(settings: Settings, run: Run) -> Candidate:
-    return candidate(analyze(run, settings))
+def _judge(settings: Settings, run: Run) -> ScoredRun:
+    return scored_run(analyze(run, settings))

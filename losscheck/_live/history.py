@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from losscheck._core.model import Run, Series, concatenate, merged_facts
+from losscheck._core.model import Run, Series, concatenate, merged_facts, order_range
 from losscheck._runs.assemble.overlap import overlap
 
 SAME_LOSS = 0.01
@@ -88,7 +88,7 @@ def run_until(run: Run, order: int) -> Run:
 
 def _joined(before: Run, run: Run) -> Run:
     """One segment, as rotation is no resume."""
-    shift = max(_orders(before)) + 1 - min(_orders(run))
+    shift = order_range(before).stop - order_range(run).start
     counted = before.loss.step[-1] if run.step_kind == "point" else 0
     series = dict(before.series)
     for name, one in run.series.items():
@@ -109,8 +109,3 @@ def _joined(before: Run, run: Run) -> Run:
         notes=tuple(note for note in run.notes if note.code != "damaged"),
         facts=merged_facts([before, run]),
     )
-
-
-def _orders(run: Run) -> list[int]:
-    ends = [int(one.order[end]) for one in run.series.values() if len(one) for end in (0, -1)]
-    return ends + [mark.order for mark in run.marks]

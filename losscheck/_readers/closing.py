@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from losscheck._core.model import Log, Mark
+from losscheck._core.model import Log, Mark, order_range
 from losscheck._endings import in_context
 from losscheck._names import words
 from losscheck._readers.messages import mark_of
@@ -18,15 +18,9 @@ PLAN_ROWS = 9
 """The last rows of such a column, as a resume may change the plan."""
 
 
-def end_of(log: Log) -> int:
-    """The order that follows all of a log's points and marks."""
-    orders = [int(one.order[-1]) for one in log.series.values()] + [mark.order for mark in log.marks]
-    return max(orders, default=-1) + 1
-
-
 def with_status(log: Log, code: str, text: str) -> Log:
     marks = tuple(mark for mark in log.marks if mark.kind != "status")
-    return replace(log, marks=(*marks, Mark("status", end_of(log), code, text)))
+    return replace(log, marks=(*marks, Mark("status", order_range(log).stop, code, text)))
 
 
 def with_last_write(log: Log) -> Log:

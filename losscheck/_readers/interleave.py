@@ -9,7 +9,7 @@ from itertools import chain
 
 import numpy as np
 
-from losscheck._core.model import Floats, Ints, Log, Series, merged_facts
+from losscheck._core.model import Floats, Ints, Log, Series, concatenate, merged_facts, order_range
 
 
 def interleave(logs: Sequence[Log]) -> Log:
@@ -25,7 +25,7 @@ def interleave(logs: Sequence[Log]) -> Log:
     return replace(
         logs[0],
         paths=tuple(dict.fromkeys(chain.from_iterable(log.paths for log in logs))),
-        series={name: _concatenate(parts) for name, parts in pieces.items()},
+        series={name: concatenate(parts) for name, parts in pieces.items()},
         marks=tuple(sorted(marks, key=lambda mark: mark.order)),
         notes=tuple(dict.fromkeys(chain.from_iterable(log.notes for log in logs))),
         facts=merged_facts(logs),
@@ -51,23 +51,9 @@ def _merged_orders(logs: Sequence[Log]) -> list[Ints]:
 
 def _clock_and_step(log: Log) -> tuple[Floats, Floats]:
     """The latest time and the highest step that a log has reached, at each of its records."""
-    last = [int(series.order[-1]) for series in log.series.values()] + [mark.order for mark in log.marks]
-    clock, step = np.zeros((2, max(last, default=0) + 1))
+    clock, step = np.zeros((2, max(order_range(log).stop, 1)))
     for series in log.series.values():
         step[series.order] = series.step
         if series.time is not None:
             clock[series.order] = np.nan_to_num(series.time, posinf=0, neginf=0)
     return np.maximum.accumulate(clock), np.fmax.accumulate(step)
-
-
-def _concatenate(parts: list[Series]) -> Series:
-    if len(parts) == 1:
-        return parts[0]
-    times = [np.full(len(part), np.nan) if part.time is None else part.time for part in parts]
-    return Series(
-        parts[0].name,
-        order=np.concatenate([part.order for part in parts]),
-        step=np.concatenate([part.step for part in parts]),
-        value=np.concatenate([part.value for part in parts]),
-        time=np.concatenate(times),
-    )

@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 
 from losscheck._core.errors import NotALogError
-from losscheck._core.model import Facts, Log, Mark, Note
+from losscheck._core.model import Facts, Log, Mark, Note, order_range
 from losscheck._core.options import ReadOptions
 from losscheck._core.startup import regex
 from losscheck._core.words import count
 from losscheck._names import role_of, step_doubt
 from losscheck._readers import json_text
-from losscheck._readers.closing import end_of
 from losscheck._readers.columns import Columns, left_out
 from losscheck._readers.exports import as_export
 from losscheck._readers.format import Format
@@ -59,7 +58,9 @@ def _read_trainer(file: File, options: ReadOptions) -> list[Log]:
         snapshot="train_runtime" not in log.series or None,
     )
     # A state is saved between two rows of its history too.
-    reached = (Mark("progress", end_of(log), step=step),) if (step := setting("global_step")) else ()
+    reached = (
+        (Mark("progress", order_range(log).stop, step=step),) if (step := setting("global_step")) else ()
+    )
     return [replace(log, marks=log.marks + reached, facts=facts, notes=log.notes + _damage(stream))]
 
 

@@ -12,11 +12,11 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
-from losscheck._core.model import Log
+from losscheck._core.model import Log, order_range
 from losscheck._core.options import ReadOptions
 from losscheck._core.startup import regex
 from losscheck._readers.arguments import parse_value, with_arguments
-from losscheck._readers.closing import end_of, marks_in, with_last_write, with_status
+from losscheck._readers.closing import marks_in, with_last_write, with_status
 from losscheck._readers.damage import Damage
 from losscheck._readers.format import Format
 from losscheck._readers.protobuf import FIXED64, SIZED, VARINT, WireError, fields, key, spans, text, varint
@@ -59,7 +59,7 @@ def _with_ending(log: Log, run: _RunRecords) -> Log:
     if run.exit_code is None:
         return with_status(log, "running", "W&B recorded no exit code") if run.has_begun else log
     if run.exit_code:
-        said = marks_in("".join(run.last_output), end_of(log))
+        said = marks_in("".join(run.last_output), order_range(log).stop)
         log = replace(
             log, marks=(*log.marks, *(mark for mark in said if mark.kind in ("fatal", "error", "stop")))
         )

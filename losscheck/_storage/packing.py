@@ -65,7 +65,7 @@ def _only_member(name: str, raw: BinaryIO) -> IO[bytes]:
 
     try:
         archive = zipfile.ZipFile(raw)
-        # macOS adds a hidden twin of each file.
+        # macOS adds a hidden companion to each file.
         members = [
             one for one in archive.namelist() if not (one.endswith("/") or one.startswith("__MACOSX/"))
         ]

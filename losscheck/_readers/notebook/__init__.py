@@ -10,13 +10,13 @@ from itertools import zip_longest
 import numpy as np
 
 from losscheck._core.errors import LogError, NotALogError
-from losscheck._core.model import Facts, Log, Mark, Note
+from losscheck._core.model import Facts, Log, Mark, Note, order_range
 from losscheck._core.options import ReadOptions
 from losscheck._core.startup import regex
 from losscheck._endings.quoting import shortened
 from losscheck._names import may_stand_in, role_of, words
 from losscheck._readers import json_text
-from losscheck._readers.closing import end_of, marks_in
+from losscheck._readers.closing import marks_in
 from losscheck._readers.columns import Columns
 from losscheck._readers.format import Format
 from losscheck._readers.frameworks import facts_from_text
@@ -140,7 +140,7 @@ def _progress(table: ProgressTable, facts: Facts) -> tuple[Facts, list[Mark]]:
 
 def _with_ending(log: Log, cell: CellOutput) -> Log:
     """The last training of a cell ends as the cell does, unless a script that the cell ran said otherwise."""
-    end = end_of(log)
+    end = order_range(log).stop
     # Keras and the Trainer stop early without a word. Other text may be that of a script which was killed.
     has_returned = cell.has_result or (cell.is_followed and (cell.tables or log.facts.framework == "keras"))
     if cell.error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 
 from losscheck._backtest import Backtest
-from losscheck._backtest.score import CONFIDENCE, Score, false_stop_bound
+from losscheck._backtest.score import CONFIDENCE, GuardScore, false_stop_bound
 from losscheck._backtest.trial import GuardResult, Trial
 from losscheck._guards.guard import Firing
 from losscheck._reports.data.json_report import SCHEMA_VERSION, Json, dumped, strict
@@ -32,7 +32,7 @@ def backtest_json(backtest: Backtest) -> str:
     return dumped(document)
 
 
-def _setting(backtest: Backtest, position: int, score: Score) -> Json:
+def _setting(backtest: Backtest, position: int, score: GuardScore) -> Json:
     return {
         "params": asdict(score.guard),
         "caught": score.caught,

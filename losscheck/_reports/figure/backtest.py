@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from losscheck._backtest import Backtest
 from losscheck._backtest.grid import spell
-from losscheck._backtest.score import Score
+from losscheck._backtest.score import GuardScore
 from losscheck._core.words import count
 
 BEST, FRONTIER, OTHER = "#1a7f37", "#1f5fa8", "#9aa3ad"
@@ -20,7 +20,7 @@ MAX_NAMED = 8
 
 def save_trade_off(backtest: Backtest, path: Path) -> None:
     first = backtest.scores[0]
-    places: dict[tuple[int, float], list[Score]] = defaultdict(list)
+    places: dict[tuple[int, float], list[GuardScore]] = defaultdict(list)
     for score in sorted(backtest.scores, key=lambda score: score is not backtest.recommended):
         places[score.false_stops, score.steps_saved].append(score)
     frontier: list[tuple[int, float]] = []

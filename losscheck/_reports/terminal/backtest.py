@@ -9,7 +9,7 @@ from dataclasses import asdict
 
 from losscheck._backtest import Backtest
 from losscheck._backtest.grid import spell
-from losscheck._backtest.score import CONFIDENCE, Score, false_stop_bound
+from losscheck._backtest.score import CONFIDENCE, GuardScore, false_stop_bound
 from losscheck._backtest.trial import Trial
 from losscheck._core.words import count, listing, number, step
 from losscheck._guards.guard import Firing
@@ -40,7 +40,7 @@ def print_backtest(backtest: Backtest) -> None:
     screen.show()
 
 
-def _least_harm(score: Score) -> tuple[bool, int, float]:
+def _least_harm(score: GuardScore) -> tuple[bool, int, float]:
     return not score.caught, score.false_stops, -score.steps_saved
 
 
@@ -124,7 +124,7 @@ def _recommendation(screen: Screen, backtest: Backtest) -> None:
     _entry(screen, "Confidence", proof)
 
 
-def _why_nothing(scores: Sequence[Score]) -> str:
+def _why_nothing(scores: Sequence[GuardScore]) -> str:
     if not scores[0].caught + scores[0].missed:
         return "there is no failed run to catch. Add some, or name them with --labels."
     if not any(score.caught for score in scores):
@@ -134,7 +134,7 @@ def _why_nothing(scores: Sequence[Score]) -> str:
     return "each setting that catches a failed run also stops a good one. Try looser values with --set."
 
 
-def _firings(screen: Screen, score: Score, swept: Sequence[str]) -> None:
+def _firings(screen: Screen, score: GuardScore, swept: Sequence[str]) -> None:
     fired = [(trial, outcome.first) for trial, outcome in score.outcomes if outcome.first]
     fired.sort(key=lambda pair: pair[0].truth == "failed")  # false stops matter most
     missed = [trial for trial, outcome in score.outcomes if trial.truth == "failed" and not outcome.first]

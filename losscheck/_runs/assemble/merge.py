@@ -8,7 +8,17 @@ from dataclasses import replace
 import numpy as np
 
 from losscheck._core import words
-from losscheck._core.model import Ints, Mark, Note, Run, Series, concatenate, counts_steps, merged_facts
+from losscheck._core.model import (
+    Ints,
+    Mark,
+    Note,
+    Run,
+    Series,
+    concatenate,
+    counts_steps,
+    merged_facts,
+    order_range,
+)
 from losscheck._core.rolling import median_stride
 from losscheck._runs.assemble.overlap import TELLING_STEPS, TELLING_VALUES, Overlap, overlap, tolerance_of
 from losscheck._runs.normalize.loss import training_loss
@@ -125,7 +135,7 @@ def _marks(main: Run, other: Run, shared: Overlap, same_steps: bool) -> Iterator
     marks = [mark for mark in other.marks if (mark.kind, mark.code, mark.text) not in known]
     # A console that prints a loss less often still speaks after the last point of the other source.
     stride = median_stride(main.loss.step[shared.main])
-    end = _last_order(main) if main.loss.step[-1] - main.loss.step[shared.main[-1]] <= stride else None
+    end = order_range(main)[-1] if main.loss.step[-1] - main.loss.step[shared.main[-1]] <= stride else None
     orders = _placed(main, other, shared, [mark.order for mark in marks]).tolist()
     for number, (mark, order) in enumerate(zip(marks, orders, strict=True), 1):
         if end is not None and mark.order >= other.loss.order[-1]:
@@ -164,17 +174,10 @@ def _timed(loss: Series, other: Series, shared: Overlap) -> Series:
     return replace(loss, time=time)
 
 
-def _last_order(run: Run) -> int:
-    orders = [int(series.order[-1]) for series in run.series.values() if len(series)]
-    return max(orders + [mark.order for mark in run.marks])
-
-
 def _extend(main: Run, other: Run, shared: Overlap) -> tuple[Run, Overlap]:
     """Adds the other's points past the end of `main`, such as the crash after the last checkpoint."""
     end = main.loss.step[-1]
-    shift = (
-        _last_order(main) + 1 - min(int(series.order[0]) for series in other.series.values() if len(series))
-    )
+    shift = order_range(main).stop - order_range(other).start
     series = dict(main.series)
     for name, theirs in {name: other.get(role) for role, name in main.roles.items()}.items():
         if theirs is not None:

@@ -9,13 +9,13 @@ from itertools import pairwise
 import numpy as np
 
 from losscheck._core.errors import LogError, NotALogError
-from losscheck._core.model import Log, Mark, Run, Series, concatenate, merged_facts
+from losscheck._core.model import Log, Mark, Run, Series, concatenate, merged_facts, order_range
 from losscheck._core.options import ReadOptions
 from losscheck._runs.normalize.breaks import find_breaks
 from losscheck._runs.normalize.kind import confirmed_kind, hinted_kind
 from losscheck._runs.normalize.loss import choose_loss, metric_named
 from losscheck._runs.normalize.roles import side_roles, with_role
-from losscheck._runs.normalize.steps import epoch_of, follow, steps_of, without_repeats
+from losscheck._runs.normalize.steps import epoch_of, on_steps_of, steps_of, without_repeats
 
 MAX_RUNS = 1000
 """In one log. A long search appends a few hundred; more means that the step is misread."""
@@ -28,14 +28,16 @@ def normalize(log: Log, name: str, options: ReadOptions) -> list[Run]:
     series = {name: with_role(one) for name, one in log.series.items()} | {chosen.name: chosen}
     if log.step_kind:
         loss, step_kind, resumes, starts = chosen, log.step_kind, list(log.resumes), []
-        series = {name: follow(one, loss, loss) for name, one in series.items()}
+        series = {name: on_steps_of(one, loss, loss) for name, one in series.items()}
     else:
         epochs = series.get(side_roles(series).get("epoch", ""))
         logged = without_repeats(chosen, epochs)
         epoch = epoch_of(logged, epochs)
         steps, step_kind = steps_of(logged, epoch, facts.planned_steps, log.marks)
         loss = replace(logged, step=steps)
-        series = {name: follow(without_repeats(one, epochs), logged, loss) for name, one in series.items()}
+        series = {
+            name: on_steps_of(without_repeats(one, epochs), logged, loss) for name, one in series.items()
+        }
         series[loss.name] = loss
         has_bar = step_kind != "cumulated" and any(mark.kind == "progress" for mark in log.marks)
         facts = facts if step_kind == "step" or has_bar else replace(facts, planned_steps=None)
@@ -113,16 +115,15 @@ def join(logs: Sequence[Log]) -> Log:
     for number, log in enumerate(logs):
         if number:
             marks.append(Mark("resume", offset, "joined", f"Continued in {log.paths[0]}"))
-        orders = [int(one.order[i]) for one in log.series.values() for i in (0, -1) if len(one)]
-        orders += [mark.order for mark in log.marks] or [0]
-        shift = offset + 1 - min(orders)
+        orders = order_range(log)
+        shift = offset + 1 - orders.start
         marks += [Mark("resume", order + shift, "joined") for order in log.resumes]
         marks += [replace(mark, order=mark.order + shift) for mark in log.marks]
         # Parts in different formats may have different names for one loss.
         renamed = {_loss_name(log): _loss_name(logs[0])}
         for name, one in log.series.items():
             parts.setdefault(renamed.get(name) or name, []).append(replace(one, order=one.order + shift))
-        offset = max(orders) + shift + 1
+        offset = orders.stop + shift
     return Log(
         logs[0].format,
         tuple(path for log in logs for path in log.paths),

@@ -55,7 +55,7 @@ def steps_of(
     return step, "step"
 
 
-def follow(side: Series, logged: Series, loss: Series) -> Series:
+def on_steps_of(side: Series, logged: Series, loss: Series) -> Series:
     """Give a side metric steps on the same scale as the loss's. `logged` is the loss with its own steps."""
     unchanged = logged.step is loss.step or np.array_equal(logged.step, loss.step)
     if unchanged and np.isfinite(side.step).all():

@@ -48,10 +48,12 @@ _ERRORS = regex(
 _OF_ANOTHER_JOB = regex(r"(?i)(?<![a-z])(eval|test|infer|predict|generat|convert|export|prep|download|serv)")
 _SIDE_OUTPUT = regex(r"(?i)(?<![a-z])(stderr|err|errors?|eval|test|rank[-_]?0*[1-9])(?![a-z])")
 _OF_ANOTHER_TOOL = regex(r"(?i)(?<![a-z])(debug|nccl|pip|install|build|setup)(?![a-z])")
+_OF_ONE_RATE = regex(r"(?i)(?<![a-z])(epoch|step|batch|iter)(e?s|ations?)?(?![a-z]|[-_=]?\d)")
+_SPLIT_WORD = regex(r"(?i)(?<![a-z])(train(ing)?|(val|valid|validation|eval))(?![a-z])")
 _RANK = regex(r"(?i)[-_.]?(rank|worker|node|gpu|proc)[-_.]?\d+")
 
 _SPLIT = regex(r"(?i)train(ing)?|val(id|idation)?|eval(_\w+)?|test")
-_EVENT_STORE = regex(r"(?i)runs|logs?|tb|tensorboard|(tb|tf|tensorboard)[-_]?logs?|summar(y|ies)|events")
+_EVENT_STORE = regex(r"(?i)runs|logs?|tb|tensorboard|(tb|tf|tensorboard)[-_]?logs?|summar(y|ies)|events|fit")
 _TRAINER_START = regex(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d")
 _MLFLOW_RUN = regex("[0-9a-f]{32}")
 _WANDB_RUN = regex(r"(offline-)?run-\d{8}_\d{6}-\w+")
@@ -115,6 +117,20 @@ def is_side_output(name: str) -> bool:
     return bool(_SIDE_OUTPUT.search(name))
 
 
+def is_part_of_log(name: str) -> bool:
+    """Whether a file is named as one of several that a training writes, as epochs.csv and val.csv are."""
+    return is_side_output(name) or is_validation(name) or bool(_OF_ONE_RATE.search(name))
+
+
+def is_validation(name: str) -> bool:
+    return any(found[3] for found in _SPLIT_WORD.finditer(name))
+
+
+def without_split(name: str) -> str:
+    """What train_log.csv and val_log.csv share."""
+    return _SPLIT_WORD.sub("", name)
+
+
 def is_events(name: str) -> bool:
     return "tfevents" in name
 
@@ -136,6 +152,10 @@ def is_split(folder: str) -> bool:
 def is_inside_run(folder: str) -> bool:
     """Whether a folder of this name is a piece of the run folder above it."""
     return bool(_INSIDE_A_RUN.fullmatch(folder))
+
+
+def holds_checkpoints(folder: str) -> bool:
+    return folder in ("weights", "checkpoints")
 
 
 def is_event_store(folder: str) -> bool:

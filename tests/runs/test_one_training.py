@@ -242,6 +242,42 @@ def test_one_training_stays_one_run_under_another_metric(tmp_path, metric):
     assert [run.loss.name for run in runs_of(tmp_path, metric=metric)] == [metric]
 
 
+def test_tables_by_step_and_by_epoch_are_one_run(tmp_path):
+    values = loss(points=600)
+    rows = (f"{at + 1},{at // 20 + 1},{value}\n" for at, value in enumerate(values))
+    write(tmp_path / "steps.csv", "step,epoch,loss\n" + "".join(rows))
+    means = enumerate(values.reshape(-1, 20).mean(axis=1).round(5), 1)
+    write(tmp_path / "epochs.csv", "epoch,loss,val_loss\n" + "".join(f"{e},{v},3\n" for e, v in means))
+    (run,) = runs_of(tmp_path)
+    assert (len(run.loss), run.get("val_loss").step.tolist()) == (600, list(range(20, 601, 20)))
+
+
+def test_a_file_of_validation_losses_is_no_run_of_its_own(tmp_path):
+    table(tmp_path / "train_log.csv", loss())
+    write(tmp_path / "val_log.csv", "step,loss\n200,3.5\n400,2.5\n")
+    table(tmp_path / "other_val.csv", loss(1))
+    found = {run.name: run.get("val_loss") for run in runs_of(tmp_path)}
+    assert (found.pop("other_val.csv"), found.pop("train_log.csv").value.tolist(), found) == (
+        None,
+        [3.5, 2.5],
+        {},
+    )
+
+
+def test_keras_events_in_a_dated_folder_join_the_table_above(tmp_path):
+    table(tmp_path / "out" / "training.csv", loss())
+    events(tmp_path / "out/logs/fit/20250101-120000/train", loss(), tag="epoch_loss")
+    assert names(tmp_path) == ["out"]
+
+
+def test_a_run_folder_may_be_named_train(tmp_path):
+    for seed, name in enumerate(["train", "train2"]):
+        table(tmp_path / "detect" / name / "results.csv", loss(seed))
+        events(tmp_path / "detect" / name, loss(seed))
+        write(tmp_path / "detect" / name / "weights" / "last.pt")
+    assert names(tmp_path) == ["detect/train", "detect/train2"]
+
+
 OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory.\n"
 
 

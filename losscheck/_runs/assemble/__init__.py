@@ -14,6 +14,7 @@ from losscheck._core.results import Skipped
 from losscheck._runs import layout
 from losscheck._runs.assemble.duplicates import without_duplicates
 from losscheck._runs.assemble.lossless import skipped, with_endings
+from losscheck._runs.assemble.validation import with_validation
 from losscheck._runs.find import Group
 from losscheck._runs.read import Training, Unread, read_found, read_named
 from losscheck._storage.sources import below
@@ -30,7 +31,8 @@ def assemble(group: Group, options: ReadOptions) -> tuple[list[Training], list[S
         trainings = trainings if group.is_stream else list(map(_with_file_time, trainings))
     else:
         trainings, unread = read_found(group.sources + group.outside, options)
-        trainings = with_endings(list(map(_with_file_time, without_duplicates(trainings))), unread, group)
+        trainings = with_validation(without_duplicates(trainings))
+        trainings = with_endings(list(map(_with_file_time, trainings)), unread, group)
     if group.run_folder and len(trainings) == 1:
         checkpoints = [_checkpoints_beside(trainings[0], group.run_folder, options)]
     else:

@@ -36,7 +36,10 @@ def _richness(training: Training) -> tuple[int, ...]:
 def _merged(richer: Training, poorer: Training) -> Training | None:
     if richer.source.part == poorer.source.part:  # The reader has told these apart.
         return None
-    is_copy = richer.run.format == poorer.run.format
+    is_thinner = 2 * len(poorer.run.loss) <= len(richer.run.loss) and layout.is_part_of_log(
+        poorer.source.basename
+    )
+    is_copy = richer.run.format == poorer.run.format and not is_thinner
     if is_copy and not layout.are_copies(richer.source, poorer.source):
         return None
     # The poorer source leads where it alone has the beginning.

@@ -156,12 +156,12 @@ def _divide(listing: Listing, name: str, top: str) -> Iterator[Group]:
 
 
 def _are_peers(sources: list[Source]) -> bool:
-    """Whether the files are of one kind and side by side. Side output, such as error.log, is no peer."""
+    """Whether the files are of one kind and side by side. error.log or val.csv is no peer."""
     kinds = {
         (posixpath.dirname(one.part), layout.is_events(one.basename) or posixpath.splitext(one.name)[1])
         for one in sources
     }
-    return len(kinds) == 1 and not any(layout.is_side_output(one.basename) for one in sources)
+    return len(kinds) == 1 and not any(layout.is_part_of_log(one.basename) for one in sources)
 
 
 def _job(source: Source) -> str:

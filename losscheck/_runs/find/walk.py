@@ -135,11 +135,15 @@ def is_piece_by_name(folder: str) -> bool:
 
 def _is_piece(folder: _Folder, entries: list[Entry]) -> bool:
     parent, name = posixpath.split(folder.name)
-    if folder.mlflow_run is not None or is_piece_by_name(name):
+    # Ultralytics calls its first run "train", and mmengine saves checkpoints above the folder of each start.
+    if layout.is_split(name) and any(layout.holds_checkpoints(entry.name) for entry in entries):
+        return False
+    if folder.mlflow_run is not None or is_piece_by_name(name) or Entry("vis_data", True) in entries:
         return True
     # runs/X/ is a piece where it holds events alone. In a sweep, it is a run folder of its own.
     return (_is_of_one_tag(folder) or layout.is_event_store(posixpath.basename(parent))) and all(
         layout.is_events(entry.name)
+        or layout.is_split(entry.name)
         or not (
             entry.is_folder or layout.may_be_log(entry.name) or checkpoint_named(entry.name, is_folder=False)
         )

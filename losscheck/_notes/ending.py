@@ -22,8 +22,8 @@ def ending_notes(run: Run, ending: Ending, events: Sequence[Event]) -> list[Note
     if ending.state == "finished" and (late := failure_after_finish(run)):
         where = f"line {late.line:,}" if late.line and not late.path else late.path or "the log"
         message = (
-            f'The training finished, but then {where} says "{late.text.rstrip(".")}". '
+            f'The training finished, but {where} says "{late.text.rstrip(".")}". '
             "Check that its results were saved."
         )
-        return [Note("crashed", message, "warning")]
+        return [Note("error_after_finish", message, "warning")]
     return []

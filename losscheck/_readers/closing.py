@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from losscheck._core.model import Log, Mark, order_range
-from losscheck._endings import in_context
 from losscheck._names import words
-from losscheck._readers.messages import mark_of
-from losscheck._readers.wrappers.escapes import without_escapes
 
 _PLAN_COLUMNS = {("total", "steps"), ("max", "steps"), ("max", "iter"), ("max", "iters")}
 PLAN_ROWS = 9
@@ -49,15 +45,3 @@ def with_plan_column(log: Log) -> Log:
         if rows.max() > max(1, rows.sum() / 2) and (planned := float(totals[rows.argmax()])) > 0:
             return replace(log, facts=replace(log.facts, planned_steps=planned))
     return log
-
-
-def marks_in(text: str, order: int) -> list[Mark]:
-    """The marks of console output that was kept apart from the values, all at one `order`."""
-    lines = without_escapes(text).splitlines()
-
-    def nearby(at: int, offset: int) -> str | None:
-        return lines[at + offset] if 0 <= at + offset < len(lines) else None
-
-    marks = ((mark_of(line, order), at) for at, line in enumerate(lines))
-    kept = (in_context(mark, partial(nearby, at)) for mark, at in marks if mark)
-    return [replace(mark, order=order) for mark in kept if mark]

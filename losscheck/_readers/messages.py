@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
+
 from losscheck._core.model import Mark, MarkKind
 from losscheck._core.startup import regex
+from losscheck._endings import in_context
 from losscheck._endings.lines import ending_mark
 from losscheck._endings.quoting import lowered, sentence_at
 
@@ -91,3 +95,15 @@ def mark_of(text: str, order: int, line: int | None = None) -> Mark | None:
             line,
         )
     return None
+
+
+def marks_in(text: str, order: int) -> list[Mark]:
+    """The marks of text without escapes that was kept apart from the values, all at one `order`."""
+    lines = text.splitlines()
+
+    def nearby(at: int, offset: int) -> str | None:
+        return lines[at + offset] if 0 <= at + offset < len(lines) else None
+
+    marks = ((mark_of(line, order), at) for at, line in enumerate(lines))
+    kept = (in_context(mark, partial(nearby, at)) for mark, at in marks if mark)
+    return [replace(mark, order=order) for mark in kept if mark]

@@ -16,7 +16,7 @@ from losscheck._core.startup import regex
 from losscheck._names import role_of, step_doubt, words
 from losscheck._readers.columns import Columns
 from losscheck._readers.frameworks import facts_from_keys
-from losscheck._readers.messages import mark_of
+from losscheck._readers.messages import marks_in
 from losscheck._readers.sweep_summary import refuse_sweep_summary
 from losscheck._storage.files import File
 
@@ -26,7 +26,18 @@ MAX_NESTING = 32
 """Real records nest two or three levels."""
 _COUNTERS = {("step",), ("global", "step"), ("epoch",)}
 _OUT_OF = regex(r"\d+ ?/ ?([1-9]\d{0,14})")
-_MESSAGE_KEYS = {"message", "msg", "log", "event", "info", "status", "error", "exception"}
+_MESSAGE_KEYS = {
+    "message",
+    "msg",
+    "log",
+    "event",
+    "info",
+    "status",
+    "error",
+    "exception",
+    "exc_info",
+    "traceback",
+}
 """Not "text" or "completion": what a model wrote must never pass for a fatal message."""
 
 
@@ -79,11 +90,11 @@ class Records:
         refuse_sweep_summary(self.file.name, self._columns.sample)
 
     def _add_marks(self, cells: Sequence[Any], rows: Ints) -> None:
-        marked = {cell for cell in {cell for cell in cells if isinstance(cell, str)} if mark_of(cell, 0)}
-        for cell, row in zip(cells, rows.tolist(), strict=True) if marked else ():
+        said = {cell: marks_in(cell, 0) for cell in {cell for cell in cells if isinstance(cell, str)}}
+        for cell, row in zip(cells, rows.tolist(), strict=True) if any(said.values()) else ():
             line = row if self._columns.rows_are_lines else None
-            if isinstance(cell, str) and cell in marked and (mark := mark_of(cell, row, line)):
-                self.marks.append(mark)
+            if isinstance(cell, str):
+                self.marks += [replace(mark, order=row, line=line) for mark in said[cell]]
 
 
 def records_to_log(file: File, format_name: str, batches: Iterable[list[Record]]) -> Log:

@@ -16,11 +16,13 @@ from losscheck._core.model import Log, order_range
 from losscheck._core.options import ReadOptions
 from losscheck._core.startup import regex
 from losscheck._readers.arguments import parse_value, with_arguments
-from losscheck._readers.closing import marks_in, with_last_write, with_status
+from losscheck._readers.closing import with_last_write, with_status
 from losscheck._readers.damage import Damage
 from losscheck._readers.format import Format
+from losscheck._readers.messages import marks_in
 from losscheck._readers.protobuf import FIXED64, SIZED, VARINT, WireError, fields, key, spans, text, varint
 from losscheck._readers.records import records_to_log
+from losscheck._readers.wrappers.escapes import without_escapes
 from losscheck._storage.files import File
 
 _MAGIC, _FILE_HEADER = b":W&B\xe1\xbe", 7
@@ -59,7 +61,7 @@ def _with_ending(log: Log, run: _RunRecords) -> Log:
     if run.exit_code is None:
         return with_status(log, "running", "W&B recorded no exit code") if run.has_begun else log
     if run.exit_code:
-        said = marks_in("".join(run.last_output), order_range(log).stop)
+        said = marks_in(without_escapes("".join(run.last_output)), order_range(log).stop)
         log = replace(
             log, marks=(*log.marks, *(mark for mark in said if mark.kind in ("fatal", "error", "stop")))
         )

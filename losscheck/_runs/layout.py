@@ -50,6 +50,7 @@ _SIDE_OUTPUT = regex(r"(?i)(?<![a-z])(stderr|err|errors?|eval|test|rank[-_]?0*[1
 _OF_ANOTHER_TOOL = regex(r"(?i)(?<![a-z])(debug|nccl|pip|install|build|setup)(?![a-z])")
 _OF_ONE_RATE = regex(r"(?i)(?<![a-z])(epoch|step|batch|iter)(e?s|ations?)?(?![a-z]|[-_=]?\d)")
 _SPLIT_WORD = regex(r"(?i)(?<![a-z])(train(ing)?|(val|valid|validation|eval))(?![a-z])")
+_STREAM = regex(r"(?i)[-_.]?(?<![a-z])(std)?(out(put)?|err(ors?)?)$")
 _RANK = regex(r"(?i)[-_.]?(rank|worker|node|gpu|proc)[-_.]?\d+")
 
 _SPLIT = regex(r"(?i)train(ing)?|val(id|idation)?|eval(_\w+)?|test")
@@ -194,7 +195,7 @@ def are_separate_jobs(one: Source, other: Source) -> bool:
         one.part == one.name
         and folder == other_folder
         and posixpath.splitext(name)[1] == posixpath.splitext(other_name)[1]
-        and stem(name) != stem(other_name)
+        and _STREAM.sub("", stem(name)) != _STREAM.sub("", stem(other_name))
     )
 
 

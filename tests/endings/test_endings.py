@@ -1,5 +1,8 @@
+import json
+
 import pytest
 
+import losscheck
 from tests.endings.jobs import LOSSES, ending_of, report_of, steps, traceback, warnings_of
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
@@ -160,6 +163,29 @@ def test_an_error_that_is_printed_over_and_over_is_read_a_few_times():
     assert len(report.run.marks) < 100
 
 
+@pytest.mark.parametrize("key", ["message", "exc_info"])
+def test_a_traceback_inside_a_record(key):
+    records = [{"step": at, "loss": LOSSES[at]} for at in range(1, 61)] + [{key: traceback("KeyError: 7")}]
+    assert ending_of("".join(f"{json.dumps(record)}\n" for record in records)).message == "KeyError: 7"
+
+
+@pytest.mark.parametrize(
+    ("output", "errors", "reason"),
+    [
+        ("slurm-1.out", "slurm-1.err", "out_of_memory"),
+        ("stdout.log", "stderr.log", "out_of_memory"),
+        ("rank0.log", "rank1.log", "out_of_memory"),
+        ("slurm-1.out", "slurm-2.out", None),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:skipped")
+def test_the_error_may_be_in_another_file_of_the_job(tmp_path, output, errors, reason):
+    (tmp_path / output).write_text(steps())
+    (tmp_path / errors).write_text(traceback(OOM))
+    (run,) = losscheck.load(tmp_path)
+    assert losscheck.analyze(run).ending.reason == reason
+
+
 def test_a_job_trains_on_in_the_seconds_that_slurm_gives_it():
     assert ending_of(steps(1, 50) + SLURM.format(" DUE TO TIME LIMIT") + steps(51, 60)).reason == "time_limit"
 
@@ -206,7 +232,7 @@ def test_what_ends_nothing(tail):
 def test_an_error_after_the_last_step_is_a_warning():
     report = report_of(steps(1, 100) + traceback("OSError: [Errno 28] No space left on device"))
     assert (report.verdict, report.ending.state) == ("healthy", "finished")
-    assert "No space left" in warnings_of(report)["crashed"]
+    assert "No space left" in warnings_of(report)["error_after_finish"]
 
 
 def test_an_interruption_changes_no_verdict():

@@ -16,13 +16,13 @@ from losscheck._core.startup import regex
 from losscheck._endings.quoting import shortened
 from losscheck._names import may_stand_in, role_of, words
 from losscheck._readers import json_text
-from losscheck._readers.closing import marks_in
 from losscheck._readers.columns import Columns
 from losscheck._readers.format import Format
 from losscheck._readers.frameworks import facts_from_text
-from losscheck._readers.messages import mark_of
+from losscheck._readers.messages import mark_of, marks_in
 from losscheck._readers.notebook.html_tables import ProgressTable
 from losscheck._readers.notebook.outputs import CellOutput, cell_outputs
+from losscheck._readers.wrappers.escapes import without_escapes
 from losscheck._storage.files import File
 
 Reader = Callable[[File, ReadOptions], list[Log]]
@@ -120,8 +120,8 @@ def _table_logs(file: File, cell: CellOutput) -> Iterator[Log]:
         facts = replace(facts, framework=facts.framework or ("transformers" if table.is_trainer else None))
         facts, reached = _progress(table, facts)
         # A table is displayed as its training begins, so what follows it was printed during or after that.
-        marks = [mark for mark in marks_in(above, -1) if mark.kind in ("resume", "load")]
-        marks += [*reached, *marks_in(below, end)]
+        marks = [mark for mark in marks_in(without_escapes(above), -1) if mark.kind in ("resume", "load")]
+        marks += [*reached, *marks_in(without_escapes(below), end)]
         yield Log("notebook", (file.name,), next(columns.runs())[1], tuple(marks), facts=facts)
 
 

@@ -16,9 +16,8 @@ class Wording(NamedTuple):
 
 
 WARNINGS = {
-    "crashed": Wording(
-        "the job crashed after training", "An error follows the last step of a finished training."
-    ),
+    "crashed": Wording("the job crashed", "The job died, and the crash rule is switched off."),
+    "error_after_finish": Wording("the job ended in an error", "The training finished, but its job did not."),
     "interrupted": Wording("the job was interrupted", "Someone or something asked the job to stop."),
     "incomplete": Wording(
         "the log stops", "The log is short of its plan: the job was killed, or still runs."
@@ -54,9 +53,6 @@ WARNINGS = {
     ),
     "slowdown": Wording(
         "training slowed down", "Steps took far longer from some point on, or the job paused."
-    ),
-    "gradient_spike": Wording(
-        "the gradient norm spiked", "The gradient norm jumped, and the loss did not follow.", "grad_norm"
     ),
     "gradsq_not_loaded": Wording(
         "a resume lost the optimizer's state", "GloVe was resumed without its squared gradients."

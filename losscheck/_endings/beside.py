@@ -7,14 +7,13 @@ from dataclasses import replace
 
 from losscheck._core.model import Log, Mark, Run, order_range
 from losscheck._endings.root import FAILURE_KINDS
-from losscheck._endings.tail import last_words
 
 SAME_JOB_SECONDS = 120
 """The files of one job are all written as it ends, give or take a tracker's flush."""
 
 
-def with_last_words(run: Run, logs: Sequence[Log | Run]) -> Run:
-    """`logs` lie in the run's folder and hold no loss, or are other copies of the same training."""
+def with_last_words(run: Run, logs: Sequence[Log]) -> Run:
+    """`logs` lie in the run's folder and hold no loss."""
     said = [(log, marks) for log in logs if _is_of_this_job(run, log) and (marks := _ending_marks(log))]
     newest = max((log.facts.last_write or 0 for log, _ in said), default=0)
     added: list[Mark] = []
@@ -34,14 +33,11 @@ def with_last_words(run: Run, logs: Sequence[Log | Run]) -> Run:
     return replace(run, marks=(*run.marks, *added), facts=facts) if added else run
 
 
-def _is_of_this_job(run: Run, log: Log | Run) -> bool:
+def _is_of_this_job(run: Run, log: Log) -> bool:
     """False for the log of an earlier attempt, which was left in the folder."""
     ours, theirs = run.facts.last_write, log.facts.last_write
     return ours is None or theirs is None or theirs >= ours - SAME_JOB_SECONDS
 
 
-def _ending_marks(log: Log | Run) -> list[Mark]:
-    if isinstance(log, Log):
-        return [mark for mark in log.marks if mark.kind in (*FAILURE_KINDS, "finish", "progress")]
-    kept = [*last_words(log), *(mark for mark in log.marks if mark.kind in ("progress", "status"))]
-    return sorted(kept, key=lambda mark: mark.order)
+def _ending_marks(log: Log) -> list[Mark]:
+    return [mark for mark in log.marks if mark.kind in (*FAILURE_KINDS, "finish", "progress")]

@@ -67,6 +67,16 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
 
 
+def test_the_architecture_names_real_modules_and_every_layer():
+    text = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    package = ROOT / "losscheck"
+    paths = set(re.findall(r"`(_[\w/.]+)`", text))
+    assert [
+        path for path in paths if not ((package / path).exists() or (package / f"{path}.py").exists())
+    ] == []
+    assert {path.stem for path in package.glob("_[a-z]*")} <= paths
+
+
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []

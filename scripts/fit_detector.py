@@ -1,6 +1,6 @@
 """Chooses the detector's thresholds by cross-validation, grouped by repository.
 
-python -m scripts.fit_detector SHARED_FOLDER [--candidates N]
+python -m scripts.fit_detector SHARED_FOLDER [--candidates N] [--need FIGURE=VALUE]...
 
 The folder holds the labelled logs, their scorer and the trials. Every candidate setting is scored once on
 every log. For each fold, the best candidates on the other folds' repositories are averaged, and that average
@@ -38,6 +38,7 @@ RANGES = {
     "spike.lone_times": (1.3, 3.5),
     "spike.gap": (0.5, 1.5),
     "spike.gap_times": (0.7, 1.6),
+    "spike.again": (0.5, 1),
     "spike.rise": (0.08, 0.25),
     "spike.lone_rise": (0.15, 0.5),
     "spike.slow_rise": (0.6, 1.6),
@@ -55,12 +56,12 @@ WEIGHTS = {
     "precision": 0.5,
     "recall": 0.5,
     "false_alarms": -1,
-    "found": 0.5,
+    "found": 2,
     "recurring": 0.25,
     "monotone": 1,
     "quiet": 2,
 }
-"""False alarms weigh most, since most runs in a real folder are healthy."""
+"""False alarms weigh more than misses, as most real runs are healthy. The trials' figures vary least."""
 CORPORA = ("real", "more")
 Marks = dict[str, list[float]]
 
@@ -161,8 +162,9 @@ def line(title: str, values: dict[str, float]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("shared", type=Path)
-    parser.add_argument("--candidates", type=int, default=200)
+    parser.add_argument("--candidates", type=int, default=150)
     parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--need", action="append", default=[], help="exit 1 if it is missed out of fold")
     args = parser.parse_args()
 
     low, high = np.log(list(RANGES.values())).T
@@ -176,8 +178,12 @@ def main() -> None:
     for fold, values in enumerate(by_fold):
         print(line(f"without fold {fold}", values))
     print(line("chosen on all logs", chosen(candidates, scores, [True] * len(folds))))
-    print(line("out of fold", figures(held_out[fold][at] for at, fold in enumerate(folds))))
+    got = figures(held_out[fold][at] for at, fold in enumerate(folds))
+    print(line("out of fold", got))
     print(line("the defaults, on the logs that chose them", figures(shipped)))
+    needs = (need.split("=") for need in args.need)
+    if short := [name for name, need in needs if (got[name] - float(need)) * WEIGHTS[name] < 0]:
+        sys.exit(f"Short out of fold: {', '.join(short)}")
 
 
 if __name__ == "__main__":

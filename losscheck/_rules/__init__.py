@@ -53,6 +53,7 @@ def context_of(run: Run, settings: Settings) -> Context:
         lone_noises=spike.lone_times * spike.noises,
         gap_noises=spike.gap_times * spike.noises,
         gap=spike.gap,
+        again=spike.again,
         rise=spike.rise,
         lone_rise=spike.lone_rise,
         hump=spike.slow_rise,

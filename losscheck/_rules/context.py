@@ -17,7 +17,7 @@ from losscheck._signal.blow_ups import find_blow_ups
 from losscheck._signal.curve import Curve
 from losscheck._signal.planned import judged_part, points_at, rate_rises, without_planned
 from losscheck._signal.rises import Bars, Rise
-from losscheck._signal.search import find_rises
+from losscheck._signal.search import find_lesser_spikes, find_rises
 from losscheck._signal.shifts import MAX_MOMENTS, shift_at
 from losscheck._signal.zeros import usable_points
 
@@ -26,6 +26,10 @@ RESUME_POINTS = 4
 """Lost state shows by the second update. A rise that starts later than this is not the resume's."""
 MAX_RESUMES = 2000
 """Far more steps back than any job is resumed: these are ranks that write out of turn."""
+NORM_LEAP = 3.0
+"""A hard batch has a larger gradient too, but seldom this many times the usual one."""
+MANY_RISES = 100
+"""With more, a search for smaller ones would tell the reader nothing new."""
 
 
 @dataclass(frozen=True)
@@ -116,11 +120,31 @@ class Context:
         if self.curve is None:
             return [], []
         rises = [rise for rise in self.curve_rises if not (self.resumes and self._opens_segment(rise))]
-        return without_planned(self.run, self.curve, rises, self.bars)
+        rises, notes = without_planned(self.run, self.curve, rises, self.bars)
+        norm = self.run.get("grad_norm")
+        if len(rises) <= MANY_RISES and (rises or norm):
+            # Another event, or a leap of the gradient norm, makes a smaller spike believable.
+            lesser = [
+                rise
+                for rise in find_lesser_spikes(self.curve, self.bars, self.curve_rises)
+                if self._resume_before(rise) is None and (rises or self._leaps(norm, self.curve, rise))
+            ]
+            rises += without_planned(self.run, self.curve, lesser, self.bars)[0]
+        return sorted(rises, key=lambda rise: rise.start), notes
+
+    def _leaps(self, norm: Series | None, curve: Curve, rise: Rise) -> bool:
+        if norm is None:
+            return False
+        first, last = np.searchsorted(norm.order, self.run.loss.order[curve.index[[rise.start, rise.end]]])
+        before, during = norm.value[max(0, first - BASELINE_POINTS) : first], norm.value[first : last + 1]
+        return len(before) > 0 and bool((during >= NORM_LEAP * middle(before)).any())
+
+    def _resume_before(self, rise: Rise) -> int | None:
+        at = bisect_right(self.resumes, rise.start) - 1
+        return self.resumes[at] if at >= 0 and rise.start - self.resumes[at] < RESUME_POINTS else None
 
     def _opens_segment(self, rise: Rise) -> bool:
-        at = bisect_right(self.resumes, rise.start) - 1
-        if at < 0 or rise.start - self.resumes[at] >= RESUME_POINTS:
+        if (resume := self._resume_before(rise)) is None:
             return False
-        first = bisect_left(self.curve_rises, self.resumes[at], key=lambda other: other.start)
+        first = bisect_left(self.curve_rises, resume, key=lambda other: other.start)
         return self.curve_rises[first] is rise

@@ -16,8 +16,8 @@ LASTING_POINTS = 3
 
 @dataclass(frozen=True)
 class DivergenceSettings(RuleSettings):
-    rise: float = bar(0.1, "After a jump, a loss that ends this share above its old level is not back.")
-    slow_rise: float = bar(0.35, "A slow climb must end this share above the best level. Less is drift.")
+    rise: float = bar(0.11, "After a jump, a loss that ends this share above its old level is not back.")
+    slow_rise: float = bar(0.33, "A slow climb must end this share above the best level. Less is drift.")
     blow_up: float = bar(8.0, "An RL or GAN loss must reach this many times the top of its recent range.")
 
 

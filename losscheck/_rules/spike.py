@@ -11,15 +11,16 @@ from losscheck._rules.rule import Rule
 
 @dataclass(frozen=True)
 class SpikeSettings(RuleSettings):
-    noises: float = bar(6.0, "A median of 3 or 9 points must be this many noises above the level.")
-    lone_times: float = setting(2.3, "One point must be this many times `noises`, or lie above a gap.")
-    gap: float = bar(1.0, "A gap: peaks this share higher than the next one. Twice that for a lone peak.")
-    gap_times: float = setting(1.15, "A point above a gap must be this many times `noises`.")
-    rise: float = bar(0.14, "The least rise, as a share of the level. Data order moves a loss by 10%.")
-    lone_rise: float = bar(0.3, "The least rise of one point. A hard batch adds up to a quarter.")
-    slow_rise: float = bar(1.0, "The least rise of a slow or start-up hump. Warm-up adds up to half.")
-    floor: float = bar(0.02, "Below this share of the starting loss, ratios are noise and are damped.")
-    least_noise: float = setting(0.015, "Added to the noise, as the smoothest curve has its ripples.")
+    noises: float = bar(8.4, "A median of 3 or 9 points must be this many noises above the level.")
+    lone_times: float = setting(2.0, "One point must be this many times `noises`, or lie above a gap.")
+    gap: float = bar(0.8, "A gap: peaks this share higher than the next one. Twice that for a lone peak.")
+    gap_times: float = setting(1.0, "A point above a gap must be this many times `noises`.")
+    again: float = setting(0.69, "Another event, or a gradient leap, lowers the bars to this share.")
+    rise: float = bar(0.13, "The least rise, as a share of the level. Data order moves a loss by 10%.")
+    lone_rise: float = bar(0.29, "The least rise of one point. A hard batch adds up to a quarter.")
+    slow_rise: float = bar(1.1, "The least rise of a slow or start-up hump. Warm-up adds up to half.")
+    floor: float = bar(0.03, "Below this share of the starting loss, ratios are noise and are damped.")
+    least_noise: float = setting(0.011, "Added to the noise, as the smoothest curve has its ripples.")
 
 
 def _find(context: Context, bars: SpikeSettings) -> Iterator[Finding]:

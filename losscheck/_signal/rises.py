@@ -27,6 +27,7 @@ class Bars:
     lone_noises: float
     gap_noises: float
     gap: float
+    again: float
     rise: float
     lone_rise: float
     hump: float

@@ -31,6 +31,19 @@ def find_rises(curve: Curve, bars: Bars) -> list[Rise]:
     return [rise for rise in _joined(curve, jumps, climbs, bars) if not ends_a_dip(curve, rise, bars)]
 
 
+def find_lesser_spikes(curve: Curve, bars: Bars, known: list[Rise]) -> list[Rise]:
+    """Jumps that end, pass lower bars, and lie apart from the rises that are known."""
+    lowered = ("noises", "lone_noises", "gap_noises", "gap", "lone_rise")
+    bars = replace(bars, **{name: getattr(bars, name) * bars.again for name in lowered})
+    taken = np.zeros(len(curve), dtype=bool)
+    for rise in known:
+        taken[max(0, rise.start - LULL_POINTS) : rise.end + 1 + LULL_POINTS] = True
+    jumps = [one for one in find_jumps(curve, bars) if not taken[one.start : one.end + 1].any()]
+    return [
+        one for one in _joined(curve, jumps, [], bars) if one.recovered and not ends_a_dip(curve, one, bars)
+    ]
+
+
 def _from_before_creep(curve: Curve, jumps: list[Rise], bars: Bars) -> Iterator[Rise]:
     """A blow-up that a creep led into is over only at the level from before the creep."""
     best, since = None, 0

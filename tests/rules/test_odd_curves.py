@@ -77,7 +77,7 @@ def test_a_long_event_does_not_swallow_later_ones():
 
 
 def test_a_blow_up_that_falls_back_to_its_creep_has_not_recovered():
-    creep = bumped(decay(), 200, np.r_[np.linspace(1, 1.3, 200), [1.3] * 200])
+    creep = bumped(decay(), 200, np.r_[np.linspace(1, 1.35, 200), [1.35] * 200])
     assert judge(creep).verdict == "healthy"
     assert judge(bumped(creep, 400, [5, 20, 50, 20, 5, 2])).verdict == "failed"
     back = np.r_[bumped(creep, 400, [5, 20, 50, 20, 5, 2])[:450], decay()[450:]]
@@ -157,7 +157,7 @@ class TestRunningMeans:
         ([5, 4, 3, 30, 3, 2.5], [("spike", 3, True)]),
         ([0.69, 0.5, 0.4, 0.35, 0.69, 0.69, 0.69], [("divergence", 4, False)]),
         ([-1, -2, -3, -3.5, -3.7, 10, 50], [("divergence", 5, False)]),
-        ([2.3, 1.2, 0.9, 0.8, 0.85, 0.95, 1.1, 1.3, 1.6, 2.0], [("divergence", 5, False)]),
+        ([2.3, 1.2, 0.9, 0.8, 0.85, 0.95, 1.1, 1.3, 1.6, 2.0], [("divergence", 6, False)]),
         ([0.9, 0.5, 0.4, 0.35, 0.33, 0.5], []),
         ([0.7, 0.3, 0.1, 0.05, 0.02, 0.04, 0.01, 0.03, 0.005, 0.02], []),
         ([0.5, 1.4, 0.3, 0.9, 0.4, 1.6, 1.1], []),
@@ -179,3 +179,10 @@ def test_a_small_lasting_rise_and_the_blow_up_after_it_are_one_event():
 
 def test_a_policy_loss_that_starts_next_to_zero_has_not_spiked():
     assert judge([0.01, 0.6, -0.4, 0.02, 0.5, -0.7, 0.3, -0.1], kind="rl").verdict == "healthy"
+
+
+def test_a_small_spike_counts_beside_a_large_one_or_a_leap_of_the_norm():
+    loss, norm = bumped(decay(), 400, [1.28]), np.ones(600)
+    assert judge(loss, roles={"grad_norm": bumped(norm, 200, [5])}).verdict == "healthy"
+    assert outline(judge(loss, roles={"grad_norm": bumped(norm, 400, [5])})) == [("spike", 400, True)]
+    assert outline(judge(bumped(loss, 200, [5]))) == [("spike", 200, True), ("spike", 400, True)]

@@ -68,7 +68,7 @@ def expand(template: str, path: Path, peers: Path) -> list[str]:
     program, *arguments = shlex.split(template)
     environment, name = program.split("/")
     folder = Path(sys.executable).parent if environment == "bin" else peers / "bin"
-    return [str(folder / name), *(str(path) if argument == "{}" else argument for argument in arguments)]
+    return [str(folder / name), *(argument.replace("{}", str(path)) for argument in arguments)]
 
 
 def run_once(command: list[str], times_itself: bool) -> Cost:

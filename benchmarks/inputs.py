@@ -104,6 +104,11 @@ def _fleet(folder: Path, scale: float) -> None:
         _trainer(folder / f"run-{seed}", 1, rows=2000, seed=seed)
 
 
+def _pair(folder: Path, scale: float) -> None:
+    for seed, name in enumerate(("baseline", "run")):
+        _trainer(folder / name, scale, rows=150_000, seed=seed)
+
+
 def _checkpoint(folder: Path, scale: float) -> None:
     """2 GB of finite weights, in tensors of 16 MB."""
     tensor = np.random.default_rng(0).normal(0, 0.02, 8_000_000).astype("<f2")
@@ -151,6 +156,7 @@ WRITERS: dict[str, Callable[[Path, float], None]] = {
     "trainer": _trainer,
     "notebook": _notebook,
     "fleet": _fleet,
+    "pair": _pair,
     "checkpoint": _checkpoint,
     "losses": lambda folder, scale: np.save(folder / "losses.npy", _loss(int(100_000 * scale))),
     "small": lambda folder, _: _trainer(folder, 1, rows=200),

@@ -46,6 +46,7 @@ ROWS = (
     Row("trainer", "trainer", _ANALYZE, _LOSSLINT, 3, file="trainer_state.json"),
     Row("notebook", "notebook", _ANALYZE, _LOAD_JSON, 1 / 8, file="train.ipynb"),
     Row("fleet", "fleet", "bin/losscheck scan {} --jobs 2", _LOSSLINT, 4),
+    Row("compare", "pair", "bin/losscheck compare {}/baseline {}/run", _LOSSLINT, 1.5),
     Row("small", "small", _ANALYZE, _PANDAS, 1.6, file="trainer_state.json"),
     Row(
         "checkpoints",

@@ -23,12 +23,12 @@ MIN_CELLS = 4
 NOISIER = 2.0
 """Two seeds are about equally noisy. What one curve moves beyond this many times the other is no noise."""
 
-# These were chosen on the tuning seeds of scripts/seed_study, to call under 3% of its pairs different.
-NOISES = 3.0
+# Chosen on the tuning seeds of scripts/seed_study, to call under 3% of its pairs with validation different.
+NOISES = 2.5
 """Standard errors of the gap, from how it moves between cells."""
-SEED_LEAD = 0.3
-"""One seed can be this share of the steps ahead of another, which matters while the loss still falls."""
-SEED_SHARE = 0.02
+SEED_LEAD = 0.6
+"""One seed can lead another by this much of the logarithm of the step. It matters while the loss falls."""
+SEED_SHARE = 0.03
 """Two seeds can settle this share of the loss apart, however smooth and flat their curves."""
 REWARD_SHARE = 0.25
 """The same for a reward. A policy gathers its own data, so its seeds end much further apart."""

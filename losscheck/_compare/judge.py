@@ -21,6 +21,8 @@ from losscheck._rules import rule_of
 
 GROSS_SHARE = 0.5
 """Where the logs are too short to show their noise, only a gap of this share of the loss counts."""
+NOTABLE_SHARE = 0.5
+"""Of the allowance. Few seeds end this far apart, so the headline gives the gap."""
 MUCH_LONGER = 1.05
 """Two runs of one plan can end a logging interval apart."""
 
@@ -125,7 +127,10 @@ class Judge:
             said = self._said("incomparable", f"the runs share only {points}; log more often")
         else:
             bound = "the runs' noise" if tolerance is None else "the tolerance"
-            said = self._said("same", f"{span}the {METRIC_WORDS[lead.role]} ends within {bound}")
+            if abs(lead.difference) > NOTABLE_SHARE * lead.allowance:
+                said = self._said("same", f"{span}{_apart(lead)}, which is within {bound}")
+            else:
+                said = self._said("same", f"{span}the {METRIC_WORDS[lead.role]} ends within {bound}")
         return replace(said, gaps=gaps)
 
     @cached_property

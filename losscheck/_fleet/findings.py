@@ -12,7 +12,7 @@ from losscheck._core.results import Event, Scan, Summary
 from losscheck._core.words import step
 from losscheck._diagnose import DIAGNOSED_AT_ONCE
 from losscheck._fleet.endings import shared_endings
-from losscheck._fleet.shared_settings import MAX_CHANCE, MIN_RUNS, beside_the_best, by_settings
+from losscheck._fleet.shared_settings import MAX_CHANCE, MIN_RUNS, shared_settings
 
 MAX_SHARED_STEPS = 3
 
@@ -20,8 +20,7 @@ MAX_SHARED_STEPS = 3
 def findings(scan: Scan) -> tuple[str, ...]:
     judged = [run for run in scan.runs if run.verdict != "inconclusive"]
     return (
-        *by_settings(scan, judged),
-        *beside_the_best(scan),
+        *shared_settings(scan, judged),
         *_shared_steps(judged),
         *_shared_cause(judged),
         *shared_endings(scan.runs),

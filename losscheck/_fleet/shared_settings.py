@@ -41,8 +41,13 @@ class _Split(NamedTuple):
     words: tuple[str, str]
 
 
-def by_settings(scan: Scan, runs: Sequence[Summary]) -> Iterator[str]:
-    """Settings whose values tell the failed, the unstable or the poor runs from the others."""
+def shared_settings(scan: Scan, runs: Sequence[Summary]) -> list[str]:
+    found = list(_by_counts(scan, runs))
+    return [*(sentence for _, sentence in found), *_beside_the_best(scan, {name for name, _ in found})]
+
+
+def _by_counts(scan: Scan, runs: Sequence[Summary]) -> Iterator[tuple[str, str]]:
+    """Settings whose values tell the failed, the unstable or the poor runs from the others, and how."""
     alike: dict[frozenset[bytes], list[_Split]] = defaultdict(list)
     for name, column in _columns(scan, runs).items():
         for split in _splits(name, column, len(runs)):
@@ -64,10 +69,10 @@ def by_settings(scan: Scan, runs: Sequence[Summary]) -> Iterator[str]:
                 named.add(alike[key][0].setting)
                 if key not in said:
                     said.add(key)
-                    yield _sentence(alike[key], bad, verb)
+                    yield alike[key][0].setting, _sentence(alike[key], bad, verb)
 
 
-def beside_the_best(scan: Scan) -> Iterator[str]:
+def _beside_the_best(scan: Scan, named: set[str]) -> Iterator[str]:
     """What became of the runs that change one setting of the best. It needs no statistics, so few will do."""
     if scan.best is None:
         return
@@ -81,7 +86,8 @@ def beside_the_best(scan: Scan) -> Iterator[str]:
     harmful = [
         name
         for name in own
-        if len(changed[name]) <= MAX_VALUES
+        if name not in named
+        and len(changed[name]) <= MAX_VALUES
         and any(_is_poor(run, scan) for runs in changed[name].values() for run in runs)
     ]
     for name in harmful[:MAX_NAMED]:

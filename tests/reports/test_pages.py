@@ -10,6 +10,7 @@ import losscheck
 from losscheck._core.words import printable
 from losscheck._fleet.query import Query
 from losscheck._reports.html.analysis import analysis_html
+from losscheck._reports.html.comparison import comparison_html
 from losscheck._reports.html.scan import scan_html
 from losscheck._reports.view.report import AnalysisView, Limits
 from tests.helpers import SAMPLES, cli, decay, make_run
@@ -308,3 +309,15 @@ def test_a_scan_of_1000_runs_filters_sorts_and_opens(visit):
 
 def test_a_scan_page_with_no_runs_opens(visit):
     assert visit(scan_html(made.scan_of())).inner_text("h1") == "No runs."
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(400, "dark"), (1280, "light")])
+def test_a_comparison_draws_each_run_and_where_it_parts(visit, width, scheme):
+    odd = make_run(1.5 * decay(seed=1), name="<img src=x>/" + "long_name_" * 12)
+    comparison = losscheck.compare(make_run(decay()), odd, make_run(decay(seed=2), name="seed"))
+    page = visit(comparison_html(comparison), width, scheme)
+    assert page.locator("section h1 .badge").all_text_contents() == ["worse", "same"]
+    assert of_chart(page, "chart.data.filter(({ line }) => line).length") == 3
+    assert of_chart(page, "chart.layout.shapes.map(({ x0 }) => x0)") == [comparison.runs[0].parted_step]
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert overprinted(page) == []

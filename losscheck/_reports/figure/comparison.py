@@ -31,7 +31,7 @@ def draw_comparison(comparison: Comparison, with_heading: bool = True) -> Styled
         axes.set_ylabel(panel.title)
         axes.tick_params(labelbottom=panel is overlay.panels[-1])
         if panel is overlay.panels[-1]:
-            axes.set_xlabel(overlay.axis + " (dashed line: where they part)" * bool(overlay.partings))
+            axes.set_xlabel(overlay.unit)
     sheet.depth += 0.6 if overlay.panels else 0.2
     return sheet.finish()
 
@@ -50,8 +50,8 @@ def _heading(sheet: Sheet, view: ComparisonView) -> None:
 
 def _key(sheet: Sheet, view: ComparisonView, overlay: Overlay) -> None:
     said = {one.name: f": {one.verdict}. {one.headline}" for one in view.runs if len(view.runs) > 1}
-    for at, (name, colour) in enumerate(zip(overlay.names, overlay.colours, strict=True)):
-        text = shortened(printable(name), NAME_CHARS) + (said.get(name, "") if at else " (baseline)")
+    for name, colour in zip(overlay.names, overlay.colours, strict=True):
+        text = shortened(printable(name), NAME_CHARS) + said.get(name, "")
         sheet.stamp("━━", 0.95, color=colour)
         sheet.write(text, 1.25, LINE_CHARS - 10)
     sheet.write(overlay.caption, 0.95, LINE_CHARS, color=MUTED)

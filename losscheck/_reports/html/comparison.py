@@ -25,7 +25,7 @@ def comparison_html(comparison: Comparison) -> str:
         "unit": overlay.unit,
         "range": (overlay.left, overlay.right),
         "panels": panels,
-        "spans": [{"left": x, "right": x, "colour": colour} for x, colour in overlay.partings],
+        "lines": overlay.partings,
     }
     return render("comparison.html.j2", view=view, overlay=overlay, charts=[chart] if panels else [])
 

@@ -24,7 +24,8 @@ def print_comparison(comparison: Comparison) -> None:
             one.headline, "bold", (f"{one.verdict.upper()}  ", f"bold {VERDICT_STYLES[one.tone]}")
         )
         screen.line()
-        add_entries(screen, [("Run", (one.name,)), ("Baseline", (view.comparison.baseline,)), *one.entries])
+        names = [("Run", (one.name,)), ("Baseline", (comparison.baseline,))]
+        add_entries(screen, [*names[: 1 if position else 2], *one.entries])
         if len(view.runs) <= MAX_PLOTTED and (overlay := view.overlay(one)).panels:
             screen.line()
             for row in _plot(overlay, screen):

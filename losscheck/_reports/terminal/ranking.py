@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from losscheck._core.results import Scan
 from losscheck._fleet.query import best_first
 from losscheck._reports.terminal.screen import Screen, padded, shortened
-from losscheck._reports.view.ranking import score_text, setting_text, shown_settings
+from losscheck._reports.view.ranking import score_text, score_title, setting_text, shown_settings
 
 MAX_ROWS = 10
 MAX_NAME, MAX_CELL = 32, 28
@@ -22,7 +22,10 @@ def add_ranking(screen: Screen, scan: Scan) -> None:
     columns = [
         ["rank", *(str(run.rank or "-") for run in runs)],
         ["run", *(shortened(screen.clean(run.name), MAX_NAME) for run in runs)],
-        [scan.best.score.metric, *("failed" if run.verdict == "failed" else score_text(run) for run in runs)],
+        [
+            score_title(scan.best.score),
+            *("failed" if run.verdict == "failed" else score_text(run) for run in runs),
+        ],
         *([name, *(setting_text(run, name) for run in runs)] for name in shown_settings(scan)),
     ]
     columns[2:] = [[shortened(screen.clean(cell), MAX_CELL) for cell in column] for column in columns[2:]]

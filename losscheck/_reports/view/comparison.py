@@ -27,7 +27,7 @@ TONES: dict[Result, Verdict] = {
     "incomparable": "unstable",
 }
 """The verdict whose colour each result takes."""
-RUN_COLOURS = ("#1f5fbf", "#d9660b", "#8250df", "#12a19a", "#b0457d", "#7d7a00")
+RUN_COLOURS = ("#d9660b", "#1f5fbf", "#8250df", "#12a19a", "#b0457d", "#7d7a00")
 DRAWN_POINTS = 200
 """A longer curve is drawn as this many means: one band of noise would hide the other."""
 OPENING_SHARE = 0.05
@@ -51,7 +51,7 @@ class Overlay:
         baseline = Curves(comparison.baseline_report)
         placed = [(run, run.alignment) for run in runs if run.alignment][: len(RUN_COLOURS)]
         curves = [baseline, *(Curves(run.report, alignment.to_baseline) for run, alignment in placed)]
-        self.names = [comparison.baseline, *(run.name for run, _ in placed)]
+        self.names = [f"{comparison.baseline} (baseline)", *(run.name for run, _ in placed)]
         self.colours = [COLOURS["inconclusive"], *RUN_COLOURS][: len(curves)]
         roles: tuple[ScoreRole, ...] = ("reward" if baseline.run.kind == "rl" else "val_loss", "loss")
         roles = roles[:1] if baseline.run.loss.role == "val_loss" else roles
@@ -62,10 +62,7 @@ class Overlay:
         self.left, self.right = widened(float(ends.min()), float(ends.max()))
         self.timeline = Timeline(replace(baseline.run, resumes=()))
         self.unit = unit(baseline.run.step_kind)
-        measures = sorted(
-            {alignment.by for _, alignment in placed} & {"tokens", "samples", "epoch"} - {self.unit}
-        )
-        self.axis = self.unit + (f" of the baseline, aligned by {' or '.join(measures)}" if measures else "")
+        measures = {alignment.by for _, alignment in placed} & {"tokens", "samples", "epoch"} - {self.unit}
         self.partings = [
             (float(alignment.to_baseline(np.array(run.parted_step))), colour)
             for (run, alignment), colour in zip(placed, RUN_COLOURS, strict=False)
@@ -73,7 +70,12 @@ class Overlay:
         ]
         """Where each run parts from the baseline, and its colour."""
         left_out = len(runs) - len(placed)
-        self.caption = f"Not drawn: {count(left_out, 'run')}." if left_out and placed else ""
+        remarks = [
+            measures and f"The {self.unit}s are the baseline's, aligned by {' or '.join(sorted(measures))}.",
+            self.partings and "A dashed line marks where a run parts from the baseline.",
+            left_out and placed and f"Not drawn: {count(left_out, 'run')}.",
+        ]
+        self.caption = " ".join(remark for remark in remarks if isinstance(remark, str))
 
     def _panel(self, role: ScoreRole, curves: Sequence[Curves]) -> OverlayPanel | None:
         found = [series and one.placed(series) for one in curves for series in [one.series(role)]]

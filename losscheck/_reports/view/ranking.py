@@ -35,6 +35,10 @@ def setting_text(run: Summary, name: str) -> str:
     return spelt(run.settings[name]) if name in run.settings else ""
 
 
+def score_title(score: Score) -> str:
+    return f"{'lowest' if score.role == 'val_loss' else 'late mean'} {score.metric}"
+
+
 def score_text(run: Summary) -> str:
     return number(run.score.value, DIGITS) if run.score else ""
 
@@ -43,7 +47,7 @@ def _reached(best: Summary, score: Score) -> str:
     if score.role == "val_loss":
         return f"{score.metric} fell to {score_text(best)} at {named_step(best.step_kind, score.step)}"
     reason = " (no validation loss is logged)" if score.role == "loss" else ""
-    return f"{score.metric} ends at {score_text(best)}{reason}"
+    return f"{score.metric} averages {score_text(best)} over the last tenth of the run{reason}"
 
 
 def _doubts(scan: Scan, best: Score) -> str:
@@ -56,9 +60,9 @@ def _doubts(scan: Scan, best: Score) -> str:
     return f" The next run is only {percent(behind)} behind, which another seed could undo."
 
 
-def _checkpoint(best: Summary, score: Score) -> str:
+def _checkpoint(best: Summary, score: Score) -> str | None:
     if score.checkpoint_step is None:
-        return "None is known."
+        return None
     which = "best" if score.role == "val_loss" else "last"
     return (
         f"Its {which} one is at {named_step(best.step_kind, score.checkpoint_step)}: {score.checkpoint_path}"

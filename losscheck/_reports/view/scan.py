@@ -8,10 +8,16 @@ from functools import cached_property, partial
 
 from losscheck._core.hyperparameters import is_rate
 from losscheck._core.results import Scan, Summary
-from losscheck._core.words import number, step
+from losscheck._core.words import capital, number, step
 from losscheck._reports.view import wording
 from losscheck._reports.view.answer import Entry
-from losscheck._reports.view.ranking import score_text, setting_text, shown_settings, sweep_answer
+from losscheck._reports.view.ranking import (
+    score_text,
+    score_title,
+    setting_text,
+    shown_settings,
+    sweep_answer,
+)
 
 Cell = tuple[str, float | None]
 """Its text, and the number that it sorts by, where it has one."""
@@ -40,7 +46,7 @@ class ScanView:
         score, settings = self.scan.best and self.scan.best.score, shown_settings(self.scan)
         columns = [
             self._column("Rank", lambda run: (str(run.rank or ""), run.rank), is_loss=True),
-            self._column(score.metric if score else "", _score, is_loss=True),
+            self._column(capital(score_title(score)) if score else "", _score, is_loss=True),
             *(self._column(name, partial(_setting, name)) for name in settings),
             self._column("Last loss", lambda run: _cell(run.loss.last), is_loss=True),
             self._column("Ending", _ending),

@@ -163,7 +163,7 @@ function swatch(colour, sign = "━") {
   return make("span", { style: `color: ${themed(colour)}`, textContent: `${sign} ` });
 }
 
-// `chart` is {unit, range, panels: [{scale, weight, curves, title?}], spans?, stretches?, rollback?, remark?, pickCurve?}.
+// `chart` is {unit, range, panels: [{scale, weight, curves, title?}], spans?, stretches?, lines?, rollback?, remark?, pickCurve?}.
 // The element sends "pick" with the span whose number was clicked, or with `pickCurve` the curve, and "reset".
 class Plot {
   constructor(element, chart) {
@@ -263,6 +263,7 @@ class Plot {
       upright(left, right, { type: "rect", fillcolor: themed(colour), line: { color: themed(colour), width: 3 }, opacity: 0.16 }),
     );
     for (const [first, , shift] of this.chart.stretches?.slice(1) ?? []) shapes.push(line(first + shift, COLOURS.inconclusive, "dot"));
+    for (const [x, colour] of this.chart.lines ?? []) shapes.push(line(x, colour, "dash"));
     if (this.chart.rollback) shapes.push(line(this.chart.rollback[0], COLOURS.healthy, "dash"));
     return shapes;
   }

@@ -69,9 +69,8 @@ class Judge:
             return self._said("incomparable", "the runs logged no loss at the same step")
         if not (first := min((one for _, one in found if one), default=None)):
             digits = "every digit" if same_format else "the digits that both formats keep"
-            return self._said(
-                "same", f"the runs agree to {digits} in all {count(sum(n for n, _ in found), 'value')}"
-            )
+            values = count(sum(shared for shared, _ in found), "value")
+            return self._said("same", f"{self._span}the runs agree to {digits} in all {values}")
         judged = self.within_noise(None)
         result = judged.result
         if result not in ("worse", "better"):
@@ -116,9 +115,7 @@ class Judge:
             missing = "reward, by which RL runs are judged" if kind == "rl" else "finite loss"
             return self._said("incomparable", f"the steps that both runs reached hold no {missing}")
         gaps = tuple(self._gap(role, pairs, tolerance) for role in pairs)
-        lead, span = gaps[0], ""
-        if any(map(self.goes_on, self._both)):
-            span = f"up to {named_step(self.run.run.step_kind, self.own_step(self.high))}, "
+        lead, span = gaps[0], self._span
         if lead.is_beyond_noise:
             parted = min(gap.parting(pairs[one.role], one.allowance) for one in gaps if one.is_beyond_noise)
             said = self._said("better" if _is_better(lead) else "worse", span + _apart(lead), parted)
@@ -132,6 +129,12 @@ class Judge:
             else:
                 said = self._said("same", f"{span}the {METRIC_WORDS[lead.role]} ends within {bound}")
         return replace(said, gaps=gaps)
+
+    @property
+    def _span(self) -> str:
+        """Opens a reason that covers only a part of one run."""
+        last = named_step(self.run.run.step_kind, self.own_step(self.high))
+        return f"up to {last}, " if any(map(self.goes_on, self._both)) else ""
 
     @cached_property
     def _roles(self) -> tuple[ScoreRole, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from losscheck._core.hyperparameters import batch_per_worker, names_the_task
 from losscheck._core.model import Hyperparameters, Run, RunKind, counts_steps
-from losscheck._core.progress import held_out
+from losscheck._core.progress import held_out, surviving
 from losscheck._core.rolling import middle
 from losscheck._core.startup import immutable
 
@@ -23,6 +23,8 @@ REWARD_START_SHARE = 0.05
 """One reward is one episode or batch, so this first part of the run is averaged."""
 REWARD_GAIN_SHARE = 0.25
 """Rewards often start near 0, where a ratio says nothing. They are set against how far the reward moves."""
+MIN_EPOCHS = 0.2
+"""Epochs are often logged to two places, so fewer do not give the length of one."""
 SAME_SIZE = 0.05
 """Filtering and packing move the size of one data set by a few percent."""
 
@@ -75,7 +77,7 @@ def difference(tasks: Sequence[Task], leader: Task) -> str | None:
     due = max((task.reach for task in tasks if task.metrics[1]), default=math.inf)
     lacks_a_metric = any(task.reach > due for task in tasks)
     if lacks_a_metric or not _one_program(tasks):
-        return "the runs log different metrics"
+        return "the runs log different metrics, or in different ways"
     for name in dict.fromkeys(name for task in tasks for name in task.settings):
         if len({task.settings[name] for task in tasks if name in task.settings}) > 1:
             return f"the runs differ in {name}, which changes what is measured"
@@ -87,12 +89,13 @@ def difference(tasks: Sequence[Task], leader: Task) -> str | None:
 
 
 def _one_program(tasks: Sequence[Task]) -> bool:
-    """One framework spells a metric differently in each of its formats."""
-    frameworks = {task.framework for task in tasks}
-    by_format = len(frameworks) == 1 and None not in frameworks
+    """Only a known framework may show in several formats, and it spells a metric differently in each."""
+    frameworks, formats = {task.framework for task in tasks}, {task.format for task in tasks}
+    if len(frameworks - {None}) > 1 or (None in frameworks and len(formats) > 1):
+        return False
     spellings: dict[tuple[str, int], str] = {}
     return all(
-        spellings.setdefault((task.format if by_format else "", column), name) == name
+        spellings.setdefault((task.format, column), name) == name
         for task in tasks
         for column, name in enumerate(task.metrics)
         if name
@@ -100,14 +103,13 @@ def _one_program(tasks: Sequence[Task]) -> bool:
 
 
 def _epoch_steps(run: Run) -> float | None:
-    """Known only where epochs are logged as fractions."""
-    epoch = run.get("epoch")
-    if not epoch or run.resumes or not counts_steps(run.step_kind) or not (epoch.value % 1).any():
+    """Known where epochs are logged as fractions, or once each."""
+    if not (logged := run.get("epoch")) or not counts_steps(run.step_kind):
         return None
-    last = float(epoch.value[-1])
-    # With no known length, the Trainer takes the whole run for one epoch. Below 0.2, rounding shows.
-    is_of_the_plan = abs(last - epoch.step[-1] / (run.facts.planned_steps or math.inf)) < SAME_SIZE * last
-    return float(epoch.step[-1]) / last if 0.2 < last < math.inf and not is_of_the_plan else None
+    epoch = surviving(run, logged)
+    is_exact = (epoch.value % 1).any() or (np.diff(epoch.value) > 0).all()
+    steps, epochs = (float(np.ptp(column)) if len(epoch) else 0.0 for column in (epoch.step, epoch.value))
+    return steps / epochs if is_exact and MIN_EPOCHS < epochs < math.inf else None
 
 
 def _one_data_set(tasks: Sequence[Task]) -> bool:

@@ -86,8 +86,13 @@ class TextCanvas:
     def legend(self, first: Sequence[str], line: str) -> Iterator[list[Piece]]:
         """What the symbols drawn so far mean. `line` names the upright line."""
         meanings = _LEGEND | {"┊": line}
-        if items := [*first, *(f"{sign} {text}" for sign, text in meanings.items() if sign in self._symbols)]:
-            yield self._spelt(self.title("   ".join(items)))
+        rows: list[str] = []
+        for item in [*first, *(f"{sign} {text}" for sign, text in meanings.items() if sign in self._symbols)]:
+            if rows and len(joined := f"{rows[-1]}   {item}") <= self.columns:
+                rows[-1] = joined
+            else:
+                rows.append(item)
+        return (self._spelt(self.title(row)) for row in rows)
 
     def column(self, x: Floats) -> Ints:
         return _cell(self._across(x), self.columns)

@@ -30,6 +30,7 @@ def analyze(run: Run, settings: Settings) -> Report:
         events = detect(context, settings)
         notes = find_notes(context, events)
         events, ending, warnings = diagnose(run, events, context.ending, settings)
+        del context  # It holds eight arrays as long as the loss, and the guard needs as many.
         guard = guard_line(run, events)
         warnings += [*ending_notes(run, ending, events), *schedule_notes(run), *slowdown_notes(run)]
     return Report(run, verdict_of(run, events), tuple(events), (*run.notes, *warnings, *notes), guard, ending)

@@ -121,14 +121,15 @@ class KillLossSpike(Guard):
         for start, end in pairwise([0, *resumes, len(values)]):  # a resume empties the window
             point = np.repeat(np.arange(start, end), ticks[start:end])
             ticks_left = np.repeat(ticks[start:end].cumsum() - 1, ticks[start:end]) - np.arange(len(point))
-            step = steps[point] - stride * ticks_left
+            is_late = steps[point] - stride * ticks_left >= 2 * size
+            del ticks_left
             if not rolls:
-                point, step = point[: width + 1], step[: width + 1]
+                point, is_late = point[: width + 1], is_late[: width + 1]
             value = values[point]
             mean = window_sums(value, width) / width
             spike = streaks(value[width:] >= self.outlier_multiplier * mean) * stride > self.patience
             above = window_sums((value > self.loss_cap).astype(np.float64), width)
-            parts.append((point[width:], mean, spike, (step[width:] >= 2 * size) & (above >= width / 2)))
+            parts.append((point[width:], mean, spike, is_late[width:] & (above >= width / 2)))
         return _Checks(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _spike_reason(self, value: float, mean: float) -> str:

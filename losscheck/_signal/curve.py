@@ -1,4 +1,7 @@
-"""A loss on a log scale, with its level and its noise. No threshold enters here but the floor."""
+"""A loss on a log scale, with its level and its noise. No threshold enters here but the floor.
+
+A curve can have millions of points, so arrays that are made here are changed in place.
+"""
 
 from __future__ import annotations
 
@@ -135,19 +138,21 @@ class Curve:
         dips = (self.trend - self.height)[1 : self.span]
         return float(dips.max(initial=0)) / np.arange(1, self.window + 1)
 
-    @cached_property
-    def excesses(self) -> tuple[Excess, ...]:
-        return tuple(self._excess(width) for width in WIDTHS if width <= min(self.window, len(self) - 1))
+    @property
+    def widths(self) -> list[int]:
+        return [width for width in WIDTHS if width <= min(self.window, len(self) - 1)]
 
     def calm(self, noise: Floats) -> Floats:
-        before = np.minimum(_delayed(noise, self.span // 2), _delayed(noise, self.span))
-        return np.minimum(noise, CALM_MARGIN * before)
+        before = _delayed(noise, self.span // 2)
+        np.minimum(before, _delayed(noise, self.span), out=before)
+        before *= CALM_MARGIN
+        return np.minimum(noise, before, out=before)
 
     def _scatter(self) -> Floats:
         # In a falling curve most points are their own median, so the bends between points count too.
-        bends = np.pad(np.abs(np.diff(self.height, 2)) / 2, 1, mode="edge")
-        scatter = self._typical(self.height - self.trend, NOISE_QUANTILE)
-        return np.maximum(scatter, self._typical(bends, 0.5)).clip(min=_LEAST_NOISE)
+        bends = self._typical(np.pad(np.abs(np.diff(self.height, 2)) / 2, 1, mode="edge"), 0.5)
+        np.maximum(bends, self._typical(self.height - self.trend, NOISE_QUANTILE), out=bends)
+        return np.maximum(bends, _LEAST_NOISE, out=bends)
 
     def _zigzag(self) -> float:
         """The second sharpest turn. Noise turns a curve all along, and an event once."""
@@ -167,9 +172,10 @@ class Curve:
         places = ((blocks + blocks * _GOLDEN_RATIO % 1) * block).astype(int).clip(max=len(values) - 1)
         return np.repeat(centred(values[places], self.span // block, share), block)[: len(values)]
 
-    def _excess(self, width: int) -> Excess:
-        smooth = self.height if width == 1 else self.steady if width == 3 else centred(self.height, width)
-        ahead = np.append(smooth[width // 2 : len(self) - width // 2], np.full(width - 1, -np.inf))
+    def excess(self, width: int) -> Excess:
+        ahead = self.height if width == 1 else self.steady if width == 3 else centred(self.height, width)
+        if width > 1:
+            ahead = np.append(ahead[width // 2 : len(self) - width // 2], np.full(width - 1, -np.inf))
         size = ahead - self.level
         doubted = size[1 : self.window + 1]
         doubted -= self.opening_doubt[: len(doubted)]
@@ -177,13 +183,14 @@ class Curve:
         return Excess(width, size, ahead)
 
     def noise_of(self, excess: Excess) -> Floats:
-        ahead, width = excess.median, excess.width
+        ahead, noise = excess.median, self.noise / sqrt(excess.width)
+        if self.is_short:
+            return noise
         # A running mean moves little from point to point, yet it wanders. Noise wanders both ways, and
         # a fall or an event only one way.
-        up, down = (
-            self._typical(move, NOISE_QUANTILE) for move in (ahead - self.level, self.trailing - ahead)
-        )
-        return np.maximum(0 if self.is_short else np.minimum(up, down), self.noise / sqrt(width))
+        wander = self._typical(ahead - self.level, NOISE_QUANTILE)
+        np.minimum(wander, self._typical(self.trailing - ahead, NOISE_QUANTILE), out=wander)
+        return np.maximum(wander, noise, out=noise)
 
     @cached_property
     def trailing(self) -> Floats:

@@ -25,7 +25,7 @@ _LARGEST_EXPONENT = 100
 
 def find_jumps(curve: Curve, bars: Bars) -> Iterator[Rise]:
     """In the order in which they begin. One may lie inside a longer one."""
-    found = sorted(hit for excess in curve.excesses for hit in _hits(curve, excess, bars))
+    found = sorted(hit for width in curve.widths for hit in _hits(curve, curve.excess(width), bars))
     noise = curve.calm_noise
     busy_until = outer_end = -1
     for at, width, size, holds_in_chaos in found:
@@ -62,7 +62,10 @@ def _hits(curve: Curve, excess: Excess, bars: Bars) -> Iterator[tuple[int, int, 
 
 def _score(size: Floats, noise: Floats) -> Floats:
     """In shares of the level, not logs: a log would flatten the tail that a spike must stand out from."""
-    return np.expm1(np.minimum(size, _LARGEST_EXPONENT)) / np.expm1(np.minimum(noise, _LARGEST_EXPONENT))
+    score, above = np.zeros(len(size)), size > noise  # A tail lies above the noise, so the rest is left at 0.
+    rise, usual = (np.expm1(np.minimum(each[above], _LARGEST_EXPONENT)) for each in (size, noise))
+    score[above] = rise / usual
+    return score
 
 
 def _end_of_tail(score: Floats, least: float, gap: float) -> float:

@@ -15,6 +15,7 @@ from losscheck._endings import FAILURE_KINDS, in_context, telling_rows
 from losscheck._names import role_of
 from losscheck._readers.columns import Column
 from losscheck._readers.console.counts import BAR
+from losscheck._readers.console.growing import GrowingColumn
 from losscheck._readers.console.numbers import Chars, numbers_at, padded, texts_at, times_at
 from losscheck._readers.console.shapes import Shapes
 from losscheck._readers.console.template import (
@@ -50,7 +51,7 @@ _DATE = regex(r"(?<!\d)\d{4}[-/]\d\d[-/]\d\d[ T]\d\d:\d\d:\d\d")
 
 
 class _Slot(NamedTuple):
-    column: int
+    key: Key
     start: int
     end: int
 
@@ -74,10 +75,10 @@ class Extractor:
     marks: list[Mark] = field(default_factory=list)
     examples: dict[Key, str] = field(default_factory=dict)
     lines: int = 0
-    _keys: dict[Key, int] = field(default_factory=lambda: {SECTIONS: 0, _TIMES: 1, _PROCESSES: 2})
-    _clocks: set[int] = field(default_factory=lambda: {1})
+    _columns: dict[Key, GrowingColumn] = field(
+        default_factory=lambda: {key: _new_column(key) for key in (SECTIONS, _TIMES, _PROCESSES)}
+    )
     _process_names: dict[str, int] = field(default_factory=dict)
-    _parts: dict[int, list[Column]] = field(default_factory=lambda: defaultdict(list))
     _plans: dict[bytes, _Plan] = field(default_factory=dict)
     _redraws: list[Ints] = field(default_factory=list)
     _rows: int = 1
@@ -87,17 +88,13 @@ class Extractor:
         """Columns with the same rows share that array."""
         columns: dict[Key, Column] = {}
         joined_rows: dict[tuple[int, ...], Ints] = {}
-        # The parts of the rows outlive the loop, so that their ids stay theirs.
-        row_parts = {index: [part.rows for part in parts] for index, parts in self._parts.items()}
-        for key, index in self._keys.items():
-            if not (parts := self._parts.pop(index, None)):
+        for key, column in self._columns.items():
+            if not column.rows:
                 continue
-            if key == SECTIONS:
-                columns[key] = Column.joined(parts)
-                continue
-            if (ids := tuple(map(id, row_parts[index]))) not in joined_rows:
-                joined_rows[ids] = np.concatenate(row_parts[index])
-            columns[key] = Column(joined_rows[ids], _joined([part.cells for part in parts], key[1]))
+            if (parts := tuple(map(id, column.rows))) not in joined_rows:
+                joined_rows[parts] = np.concatenate(column.rows)
+            columns[key] = Column(joined_rows[parts], column.cells())
+        self._columns.clear()
         times, redraws = columns.pop(_TIMES, None), np.concatenate([np.zeros(0, np.int64), *self._redraws])
         return columns, Stamps(
             times and Column(times.rows, past_midnights(times.cells)),
@@ -115,10 +112,9 @@ class Extractor:
         block = Shapes(data if data.endswith((b"\n", b"\r")) else data + b"\n")
         like, plans = self._plan_rows(block)
         self._add_marks(block, _marked_rows(like, plans))
-        for phase in ("train", "val"):
-            if len(rows := _rows_where(like, [row for row, plan in plans.items() if plan.section == phase])):
-                is_held_out = np.full(len(rows), float(phase == "val"))
-                self._parts[self._keys[SECTIONS]].append(Column(self._rows + rows, is_held_out))
+        if len(rows := _rows_where(like, [row for row, plan in plans.items() if plan.section])):
+            is_held_out = np.isin(like[rows], [row for row, plan in plans.items() if plan.section == "val"])
+            self._columns[SECTIONS].add(self._rows + rows, is_held_out.astype(np.float64))
         self._add_numbers(block, like, plans)
         self._redraws.append(self._rows + np.flatnonzero(block.redrawn))
         self._rows += len(like)
@@ -202,15 +198,12 @@ class Extractor:
         for (start, end), key in sorted(
             ((span, key) for key, span in spans.items() if span), key=lambda each: each[0]
         ):
-            if key not in self._keys and len(self._keys) < MAX_STATEMENTS:
-                self._keys[key], self.examples[key] = len(self._keys), line[-2000:]
-                self._clocks |= {self._keys[key]} if key[1] == ELAPSED else set()
+            if key not in self._columns and len(self._columns) < MAX_STATEMENTS:
+                self._columns[key], self.examples[key] = _new_column(key), line[-2000:]
             offset += block.offset_after(line[position:start].encode())
             position = start
-            if key in self._keys:
-                slots.append(
-                    _Slot(self._keys[key], offset, offset + block.offset_after(line[start:end].encode()))
-                )
+            if key in self._columns:
+                slots.append(_Slot(key, offset, offset + block.offset_after(line[start:end].encode())))
         logs_loss = any(role_of(each.name) == "loss" for each in template.fields)
         return _Plan(
             tuple(slots),
@@ -221,13 +214,13 @@ class Extractor:
         )
 
     def _add_numbers(self, block: Shapes, like: Ints, plans: dict[int, _Plan]) -> None:
-        places: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
+        places: dict[Key, list[tuple[int, int, int]]] = defaultdict(list)
         for first, plan in plans.items():
-            for column, start, end in plan.slots:
-                places[column].append((first, start, end))
+            for key, start, end in plan.slots:
+                places[key].append((first, start, end))
         data = padded(block.data)
         alike: dict[bytes, tuple[Ints, Ints, Ints]] = {}
-        for column, found in places.items():
+        for key, found in places.items():
             firsts, start_offsets, end_offsets = np.array(found).T
             if (shapes := firsts.tobytes()) not in alike:  # the fields of one statement share their rows
                 index = np.full(len(like), -1)
@@ -237,24 +230,21 @@ class Extractor:
             rows, log_rows, which = alike[shapes]
             starts = block.positions(rows, start_offsets[which])
             lengths = block.positions(rows, end_offsets[which]) - starts
-            self._parts[column].append(Column(log_rows, self._cells(column, data, starts, lengths)))
+            self._columns[key].add(log_rows, self._cells(key, data, starts, lengths))
 
-    def _cells(self, column: int, data: Chars, starts: Ints, lengths: Ints) -> Floats | Ints:
-        if column != self._keys[_PROCESSES]:
-            return (times_at if column in self._clocks else numbers_at)(data, starts, lengths)
+    def _cells(self, key: Key, data: Chars, starts: Ints, lengths: Ints) -> Floats:
+        if key != _PROCESSES:
+            return (times_at if key == _TIMES or key[1] == ELAPSED else numbers_at)(data, starts, lengths)
         names, which = texts_at(data, starts, lengths)
         known = self._process_names
-        return np.array([known.setdefault(name, len(known)) for name in names], dtype=np.int64)[which]
+        return np.array([known.setdefault(name, len(known)) for name in names], dtype=np.float64)[which]
 
 
-def _joined(parts: list[Floats], name: str) -> Floats:
-    """A setting that is printed on every line and never changes takes no memory."""
-    is_setting = name in (*TOTALS, EPOCHS) or role_of(name) in ("batch_size", "loss_scale", "skipped_steps")
-    if is_setting and all(
-        part[0] == parts[0][0] and (part.strides == (0,) or len(part) == 1) for part in parts
-    ):
-        return np.broadcast_to(parts[0][0], sum(map(len, parts)))
-    return np.concatenate(parts)
+def _new_column(key: Key) -> GrowingColumn:
+    name = key[1]
+    return GrowingColumn(
+        name in (*TOTALS, EPOCHS) or role_of(name) in ("batch_size", "loss_scale", "skipped_steps")
+    )
 
 
 def _numbered_keys(fields: tuple[Field, ...]) -> re.Pattern[bytes] | None:

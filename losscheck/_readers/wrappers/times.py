@@ -33,9 +33,9 @@ def seconds_of_texts(texts: Sequence[str]) -> Floats:
 
 def past_midnights(seconds: Floats) -> Floats:
     """A clock with no date, counted on from its first day."""
-    falls = (np.diff(seconds, prepend=0) < -MAX_JITTER_SECONDS) & (seconds < DAY_SECONDS)
-    if not falls.any() or np.nanmax(seconds) >= DAY_SECONDS:
+    if (seconds >= DAY_SECONDS).any():
         return seconds
+    falls = np.diff(seconds, prepend=0) < -MAX_JITTER_SECONDS
     counted: Floats = seconds + DAY_SECONDS * np.cumsum(falls)
     return counted
 

@@ -82,6 +82,15 @@ def _megatron(folder: Path, scale: float) -> None:
         file.writelines(f"{line}\n" for line in console.megatron(recipe, steps, every=1, save_every=5000))
 
 
+def _docker(folder: Path, scale: float) -> None:
+    """The same lines, behind a rank, as Docker's default log driver stores them."""
+    recipe, steps = _steps(int(scale * 100e6 / _MEGATRON_LINE_BYTES))
+    with (folder / "container.log").open("w") as file:
+        for number, line in enumerate(console.megatron(recipe, steps, every=1, save_every=5000)):
+            time = f"{np.datetime64(START + number, 's')}.123456789Z"
+            file.write(json.dumps({"log": f"[rank0]:{line}\n", "stream": "stdout", "time": time}) + "\n")
+
+
 def _trainer(folder: Path, scale: float, rows: int = 300_000, seed: int = 0) -> None:
     folder.mkdir(exist_ok=True)
     recipe, steps = _steps(int(rows * scale), seed)
@@ -153,6 +162,7 @@ WRITERS: dict[str, Callable[[Path, float], None]] = {
     "events": _events,
     "tensors": partial(_events, style=wire.tensor_value),
     "megatron": _megatron,
+    "docker": _docker,
     "trainer": _trainer,
     "notebook": _notebook,
     "fleet": _fleet,

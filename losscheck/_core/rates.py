@@ -17,6 +17,7 @@ def rate_jumps(rate: Floats) -> Ints:
     """
     before = np.maximum(np.maximum(rate[:-3], rate[1:-2]), rate[2:-1])
     with np.errstate(invalid="ignore", over="ignore"):
-        is_large = rate[3:] > RATE_JUMP * before
-        is_abrupt = rate[3:] - before > RATE_JUMP * np.abs(rate[2:-1] - rate[1:-2])
-    return np.flatnonzero(is_large & is_abrupt & (np.fmax.accumulate(rate)[2:-1] > 0)) + 3
+        at = np.flatnonzero(rate[3:] > RATE_JUMP * before) + 3
+        is_abrupt = rate[at] - before[at - 3] > RATE_JUMP * np.abs(rate[at - 1] - rate[at - 2])
+    jumps: Ints = at[is_abrupt & (np.fmax.accumulate(rate)[at - 1] > 0)]
+    return jumps

@@ -183,14 +183,14 @@ class Curve:
         return Excess(width, size, ahead)
 
     def noise_of(self, excess: Excess) -> Floats:
-        ahead, noise = excess.median, self.noise / sqrt(excess.width)
+        ahead, noise = excess.median, self.noise
         if self.is_short:
-            return noise
+            return noise / sqrt(excess.width)
         # A running mean moves little from point to point, yet it wanders. Noise wanders both ways, and
         # a fall or an event only one way.
         wander = self._typical(ahead - self.level, NOISE_QUANTILE)
         np.minimum(wander, self._typical(self.trailing - ahead, NOISE_QUANTILE), out=wander)
-        return np.maximum(wander, noise, out=noise)
+        return np.maximum(wander, noise / sqrt(excess.width), out=wander)
 
     @cached_property
     def trailing(self) -> Floats:

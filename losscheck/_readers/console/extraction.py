@@ -92,7 +92,7 @@ class Extractor:
             if not column.rows:
                 continue
             if (parts := tuple(map(id, column.rows))) not in joined_rows:
-                joined_rows[parts] = np.concatenate(column.rows)
+                joined_rows[parts] = np.concatenate(column.rows, dtype=np.int64)
             columns[key] = Column(joined_rows[parts], column.cells())
         self._columns.clear()
         times, redraws = columns.pop(_TIMES, None), np.concatenate([np.zeros(0, np.int64), *self._redraws])
@@ -226,7 +226,9 @@ class Extractor:
                 index = np.full(len(like), -1)
                 index[firsts] = np.arange(len(firsts))
                 rows = np.flatnonzero(index[like] >= 0)
-                alike[shapes] = rows, self._rows + rows, index[like[rows]]
+                # These are kept to the end, so they are stored in as few bytes as they need.
+                log_rows = (self._rows + rows).astype(np.min_scalar_type(-self._rows - len(like)))
+                alike[shapes] = rows, log_rows, index[like[rows]]
             rows, log_rows, which = alike[shapes]
             starts = block.positions(rows, start_offsets[which])
             lengths = block.positions(rows, end_offsets[which]) - starts

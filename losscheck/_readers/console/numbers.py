@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import struct
+
 import numpy as np
 import orjson
 from numpy.typing import NDArray
@@ -62,7 +64,7 @@ def _parsed(chars: Chars) -> Floats:
     """The fastest way that takes every cell: JSON refuses "nan" and "007", and numpy "1,004.6"."""
     try:
         if len(values := orjson.loads(b"[" + chars.tobytes()[:-1] + b"]")) == len(chars):
-            return np.fromiter(values, np.float64, len(values))
+            return np.frombuffer(struct.pack(f"{len(values)}d", *values))
     except orjson.JSONDecodeError:
         pass
     cells = _as_cells(chars[:, :-1].copy())

@@ -22,7 +22,7 @@ _BAR = regex(r":?(?<! ) ++\d++%[| ].*")
 LOSS_WORD = regex(r"(?:loss|cost|gpu_mem)(?!(?:[ _-]scale)?['\"]? ?[:= ] *['\"]?[-\d])")
 _COUNTER_WORD = regex(r"step|epoch|iter", re.IGNORECASE)
 _PRINTED_VALUE = regex(
-    r"[-+]?[\d.]+$|.* = |.*['\"]: |.*\d\d:\d\d:\d\d|[^-]*(?:loss|cost|step|epoch)['\"]? ?[:= ] *[-\d]",
+    r"[-+]?[\d.]+(?:e[-+]\d+)?$|.* = |.*['\"]: |.*\d\d:\d\d:\d\d|[^-]*(?:loss|cost|step|epoch)['\"]? ?[:= ] *[-\d]",
     re.IGNORECASE,
 )
 _PRINTED_DECIMAL = regex(r"(?:: +|=)\d+\.\d")
@@ -170,8 +170,7 @@ def _heads(names: tuple[str, ...], below: list[str], delimiter: str) -> bool:
 
 
 def _is_bare(lines: list[str], width: int, delimiter: str = "\t") -> bool:
-    rows = (cells_of(line, delimiter) for line in lines)
+    rows = (list(map(to_number, cells_of(line, delimiter))) for line in lines)
     return all(
-        len(row) == width and None not in map(to_number, row) and (width == 1 or row[0].isdigit())
-        for row in rows
+        len(row) == width and None not in row and (width == 1 or (row[0] or 0) % 1 == 0) for row in rows
     )

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,13 +14,12 @@ from losscheck._core.model import Facts, Log, Mark, Note, order_range
 from losscheck._core.options import ReadOptions
 from losscheck._core.startup import regex
 from losscheck._core.words import count
-from losscheck._names import role_of, step_doubt
 from losscheck._readers import json_text
-from losscheck._readers.columns import Columns, left_out
-from losscheck._readers.exports import as_export
+from losscheck._readers.columns import left_out
 from losscheck._readers.format import Format
+from losscheck._readers.json_shapes import logs_in, unnested
 from losscheck._readers.messages import mark_of
-from losscheck._readers.records import MAX_NESTING, Records, too_deep
+from losscheck._readers.records import Records
 from losscheck._storage.files import File
 
 _HISTORY = regex(r'"log_history"\s*:\s*\[')
@@ -30,8 +27,6 @@ _RECORD_LIST = regex(r"\s*\[(?=\s*\{)")
 _DOCUMENT = regex(
     r'\s*(?:\{\s*["}]|\[\s*(?:[\[{\]]|(?:-?[\d.]+(?:[eE][-+]?\d+)?|NaN)\s*,\s*[-\d.NI][^\]]*(?:\]\s*)?\Z))'
 )
-_COUNTER_KEY = regex(r"(?:(epoch|step|iter(?:ation)?)[ _-]?)?(\d+)", re.IGNORECASE)
-_PHASES = ("train", "training", "val", "valid", "validation", "test")
 _SAMPLED_LINES = 50
 
 
@@ -114,105 +109,15 @@ def _read_document(file: File, options: ReadOptions) -> list[Log]:
     if _RECORD_LIST.match(file.head_text) or json_text.opens_with_two_values(file.head_text):
         stream, records = json_text.ListStream(file), Records(file)
         for batch in stream:
-            records.add(batch)
+            records.add(unnested(batch))
         records.refuse_sweep_summary()
         logs, notes = records.logs("json"), _damage(stream)
     else:
         value, notes = json_text.document(file)
-        logs = _export(file, value) or list(_histories(file, value, ()))
-        logs = [log for log in logs if "loss" in map(role_of, log.series)] or logs[:1]
+        logs = logs_in(file, value)
     if not logs:
         raise NotALogError(file.name, "its JSON holds no series of numbers; pass the training log instead")
     return [replace(log, label=log.label if len(logs) > 1 else None, notes=log.notes + notes) for log in logs]
-
-
-def _export(file: File, value: Any) -> list[Log]:
-    """TensorBoard's [[wall time, step, value], ...]."""
-    if not (isinstance(value, list) and value and all(type(row) is list and len(row) == 3 for row in value)):
-        return []
-    columns = Columns()
-    for name, cells in zip(("Wall time", "Step", "Value"), zip(*value, strict=True), strict=True):
-        columns.add(name, np.arange(len(value)), cells)
-    return [as_export(file, "tensorboard-json", series) for _, series in columns.runs()]
-
-
-def _histories(file: File, value: Any, path: tuple[str, ...]) -> Iterator[Log]:
-    """Each list of records, and each dictionary of lists, anywhere in a document."""
-    if len(path) >= MAX_NESTING:
-        raise too_deep(file)
-    if isinstance(value, list):
-        value = {"value": value}
-    if not isinstance(value, dict):
-        return
-    if rows := _keyed_by_counter(value):
-        value = {"value": rows}
-    lists: dict[str, list[Any]] = {}
-    for key, item in value.items():
-        if isinstance(item, dict) and (key in _PHASES or role_of(key)) and _holds_lists(item):
-            lists |= _named_lists(key, item)
-        elif isinstance(item, dict) and item and all(name.isdigit() for name in item) and role_of(key):
-            # pandas writes a column as {"0": ..., "1": ...}; others key a loss by its step.
-            has_counter = any(step_doubt(name) is not None or role_of(name) == "epoch" for name in value)
-            lists[key] = list(item.values()) if has_counter else list(map(list, item.items()))
-        elif isinstance(item, dict) and step_doubt(key) is not None:
-            lists[key] = list(item.values())
-        elif isinstance(item, dict):
-            yield from _histories(file, item, (*path, key))
-        elif isinstance(item, list) and item and isinstance(item[0], dict):
-            records = Records(file)
-            records.add(item, prefix=f"{key}/" if role_of(f"{key} loss") == "val_loss" else "")
-            with suppress(NotALogError):
-                records.refuse_sweep_summary()
-                yield from (replace(log, label="/".join((*path, key))) for log in records.logs("json"))
-        elif isinstance(item, list) and item:
-            lists[key] = item
-    if lists:
-        columns = _lists(lists)
-        series = next(columns.runs())[1]
-        yield Log("json", (file.name,), series, notes=tuple(columns.notes), label="/".join(path) or None)
-
-
-def _keyed_by_counter(value: dict[str, Any]) -> list[dict[str, Any]]:
-    """{"10": {...}} or {"epoch_1": {...}} as records. Empty where the keys are anything else."""
-    rows = []
-    for key, item in value.items():
-        if not (found := _COUNTER_KEY.fullmatch(key)):
-            return []
-        rows.append({found[1] or "step": found[2]} | (item if isinstance(item, dict) else {"value": item}))
-    return rows if len(rows) > 1 else []
-
-
-def _holds_lists(item: dict[str, Any]) -> bool:
-    return any(
-        isinstance(inner, list) and inner and not isinstance(inner[0], dict) for inner in item.values()
-    )
-
-
-def _named_lists(key: str, item: dict[str, Any]) -> dict[str, list[Any]]:
-    """{"train": {"loss": [...]}}, {"loss": {"train": [...]}}, or Sacred's {"loss": {"steps", "values"}}."""
-    lists = {name: inner for name, inner in item.items() if isinstance(inner, list) and inner}
-    for steps, values in (("steps", "values"), ("step", "value"), ("x", "y")):
-        if steps in lists and values in lists:
-            return {key: list(map(list, zip(lists[steps], lists[values], strict=False)))}
-    return {f"{key}/{name}": inner for name, inner in lists.items()}
-
-
-def _lists(lists: dict[str, list[Any]]) -> Columns:
-    """Lists of different lengths, such as a loss a step and a score an epoch, are spread over one span."""
-    for name, cells in lists.items():
-        if role_of(name) == "loss" and all(type(cell) is list and len(cell) > 3 for cell in cells):
-            lists[name] = [value for epoch in cells for value in epoch]
-    columns, span = Columns(), max(map(len, lists.values()))
-    has_step = any(step_doubt(name) is not None for name in lists)
-    for name, cells in lists.items():
-        if cells and all(type(cell) is list and len(cell) == 2 for cell in cells):  # (step, value) pairs
-            steps, cells = map(list, zip(*cells, strict=True))
-            if len(cells) == span and role_of(name) != "val_loss" and not has_step:
-                columns.add("step", np.arange(span), steps)
-                has_step = True
-        if len(cells) == span or (cells and step_doubt(name) is None and role_of(name) != "epoch"):
-            columns.add(name, np.arange(1, len(cells) + 1) * span // len(cells) - 1, cells)
-    return columns
 
 
 HF_TRAINER = Format(

@@ -36,16 +36,25 @@ _TOKEN = regex(r'"(?:[^"\\]++|\\.)*+(?:"|\Z)|[\[\]{},]', re.DOTALL)
 _COMMENTS = r"(?:[ \t]*+(?:(?:#|//)[^\n]*+|\r)?\n)*+"
 _PREAMBLE = regex(rf"(?:(?:[^\n]*+\n){{0,{MAX_PROSE_LINES}}}?[ \t]*```[\w \r]*\n)?{_COMMENTS}")
 _FENCE = regex(r"^[ \t]*```", re.MULTILINE)
+_PYTHON = regex(r"(?:\[\{'|\{'[^'\n]*': \[)[^\n]*\s*\Z")
+"""`str(history)`, saved as one line."""
+_PYTHON_WORD = regex(r"\b(?:nan|inf|None|True|False)\b")
+_NUMPY_SCALAR = regex(r"np\.\w+\(([-+.\w]+)\)")
+_JSON_WORDS = {"nan": "NaN", "inf": "Infinity", "None": "null", "True": "true", "False": "false"}
 
 
 def opening(file: File) -> str:
     """The start of the file's JSON, which may stand under comment lines or in a Markdown fence."""
+    if _PYTHON.match(file.head_text):
+        return _as_json(file.head_text)
     start = _start(file)
     return _FENCE.split(file.head_text[start:], maxsplit=1)[0] if start else file.head_text
 
 
 def bare(file: File) -> File:
     """The file without what surrounds its JSON."""
+    if _PYTHON.match(file.head_text):
+        return File.of(file.name, "".join(map(_as_json, file.blocks())).encode())
     if not (start := _start(file)):
         return file
 
@@ -59,6 +68,11 @@ def bare(file: File) -> File:
             skip = max(0, skip - len(block))
 
     return File.of(file.name, "".join(pieces()).encode())
+
+
+def _as_json(python: str) -> str:
+    plain = _NUMPY_SCALAR.sub(r"\1", python).replace("'", '"')
+    return _PYTHON_WORD.sub(lambda found: _JSON_WORDS[found[0]], plain)
 
 
 def _start(file: File) -> int:

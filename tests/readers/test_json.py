@@ -30,6 +30,15 @@ def trainer_state(records):
         {"train": {"step": STEPS, "loss": LOSSES}, "val": {"loss": [3.5]}},
         {"step": STEPS, "loss": {"train": LOSSES, "val": [3.5]}},
         {"loss": POINTS},
+        {"run/loss": [[1.7e9, step, loss] for step, loss in POINTS]},
+        {
+            name: [{"step": step, "value": loss * times} for step, loss in POINTS]
+            for name, times in (("lr", 9), ("loss", 1))
+        },
+        {"step": STEPS, "loss": [[loss, 0.5] for loss in LOSSES]},
+        {"columns": ["step", "loss"], "index": [0, 1, 2], "data": POINTS},
+        {phase: {step: {"loss": loss} for step, loss in POINTS} for phase in ("train", "eval")},
+        [{"epoch": 1, "val_loss": 9.5, "batches": RECORDS[:2]}, {"epoch": 2, "batches": RECORDS[2:]}],
         {"loss": dict(POINTS)},
         {"loss": {"steps": STEPS, "values": LOSSES}},
         {"step": dict(enumerate(STEPS)), "loss": dict(enumerate(LOSSES))},
@@ -46,8 +55,20 @@ def test_shapes(document, indent):
     assert points(run_of(json.dumps(document, indent=indent))) == POINTS
 
 
-def test_lists_for_each_epoch_are_one_series():
-    assert run_of('{"loss": [[8, 7, 6, 5], [4, 3, 2, 1]]}').loss.value.tolist() == [8, 7, 6, 5, 4, 3, 2, 1]
+@pytest.mark.parametrize(
+    "text",
+    ['{"loss": [[8, 7, 6, 5], [4, 3, 2, 1]]}', '[{"loss": [8, 7, 6, 5]}, {"loss": [4, 3, 2, 1]}]'],
+)
+def test_lists_for_each_epoch_are_one_series(text):
+    assert run_of(text).loss.value.tolist() == [8, 7, 6, 5, 4, 3, 2, 1]
+
+
+@pytest.mark.parametrize(
+    "shape", [lambda losses: {"loss": losses}, lambda losses: [{"loss": one} for one in losses]]
+)
+def test_a_history_as_python_prints_it(shape):
+    losses = [2.5, np.float32(2.25), math.inf]
+    assert run_of(f"{shape(losses)}\n").loss.value.tolist() == losses
 
 
 def test_lists_appended_to_one_file():

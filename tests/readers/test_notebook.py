@@ -224,3 +224,9 @@ KERAS = "".join(f"Epoch {n}/100\n9/9 [=========] - 1s 2ms/step - loss: 0.{9 - n}
 )
 def test_a_silent_early_stop_shows_in_that_the_next_cell_ran(training, later, state):
     assert analyze(run_of(notebook([training], *later)), Settings()).ending.state == state
+
+
+def test_a_broken_notebook_is_not_taken_for_one_with_no_training():
+    conflicted = notebook([stream(LINES)]).replace('"outputs"', '<<<<<<< HEAD\n"outputs"')
+    with pytest.raises(LogError, match="cut or corrupt"):
+        runs_of(conflicted)

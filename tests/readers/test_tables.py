@@ -196,3 +196,10 @@ def test_an_export_says_what_it_left_out(header):
 def test_a_date_that_opens_with_the_year_is_the_time(day, units):
     run = run_of(f"time,step,loss\n{units}{day}00:00:00,1,2.5\n{day}00:00:30,2,2.25\n")
     assert run.loss.time.tolist() == [1709251200, 1709251230]
+
+
+def test_numbers_as_numpy_and_tensorflow_save_them():
+    saved = [(10, 2.5), (20, 2.25), (30, 2.0)]
+    assert points(run_of("".join(f"{step:.18e},{loss:.18e}\n" for step, loss in saved))) == saved
+    tensors = "".join(f'{step},"tf.Tensor({loss}, shape=(), dtype=float32)"\n' for step, loss in saved)
+    assert points(run_of(f"step,loss\n{tensors}")) == saved

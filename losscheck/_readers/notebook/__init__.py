@@ -46,10 +46,16 @@ def notebook_format(read_text: Reader) -> Format:
     return Format(
         "notebook",
         "Jupyter and Colab notebooks: what the cells printed, and the Trainer's and fastai's tables",
-        lambda file: bool(_OPENING.match(file.head_text) and _OWN_KEY.search(file.head_text)),
+        _is_notebook,
         partial(_read, read_text),
         holds_text=True,
     )
+
+
+def _is_notebook(file: File) -> bool:
+    head = file.head_text
+    may_be = _OPENING.match(head) or (file.name.lower().endswith(".ipynb") and head.startswith("{"))
+    return bool(may_be and _OWN_KEY.search(head))
 
 
 def _read(read_text: Reader, file: File, options: ReadOptions) -> list[Log]:
@@ -83,6 +89,8 @@ def _read(read_text: Reader, file: File, options: ReadOptions) -> list[Log]:
         return [*logs[:-1], replace(logs[-1], notes=logs[-1].notes + unread)]
     if deaths:
         raise LogError(file.name, f"the {deaths[-1]}")
+    if notes:
+        raise LogError(file.name, "its JSON is cut or corrupt above any loss; pass a whole copy")
     raise NotALogError(file.name, "no cell's output holds a loss; run the notebook, and save it")
 
 

@@ -15,6 +15,7 @@ from losscheck._core.startup import regex
 from losscheck._runs.assemble import assemble
 from losscheck._runs.find import Group, find_groups
 from losscheck._runs.process import is_chosen
+from losscheck._runs.regroup import regroup
 from losscheck._storage.files import File
 from losscheck._storage.sources import Disk, is_url, redact
 
@@ -53,23 +54,25 @@ class Follower:
         self._path = path
         self._options = options
         self._stamps: dict[str, Stamp] = {}
+        self._groups: list[Group] = []
+        self._changed: set[str] = set()
         self._versions: dict[str, object] = {}
         self.skipped: list[Skipped] = []
         """What could not be read at the last look. In a growing log, that can be a passing state."""
 
-    def changed_groups(self) -> list[Group]:
-        """The groups of files that have changed since the last look."""
+    def look(self) -> bool:
+        """Lists the files. True where one has changed since the last look."""
         if self._path == "-" or (os.path.exists(self._path) and Disk().kind(self._path) == "stream"):
             raise LosscheckError(
                 f"{self._path}: watch cannot follow a pipe; tee it to a file, and watch that"
             )
         try:
-            groups = find_groups([self._path])
+            self._groups = find_groups([self._path])
         except LogError as error:
             self._stamps, self.skipped = {}, [Skipped(error.path, error.reason)]
-            return []
+            return False
         known, self._stamps = self._stamps, {}
-        for source in (source for group in groups for source in group.sources):
+        for source in (source for group in self._groups for source in group.sources):
             with suppress(OSError):  # Trainers delete old checkpoints as they go.
                 status = os.stat(source.location)
                 self._stamps[source.path] = (status.st_mtime_ns, status.st_size, status.st_ino)
@@ -77,20 +80,22 @@ class Follower:
             self.skipped = [
                 Skipped(self._path, "it holds no log; pass the folder that the trainer writes to")
             ]
-        return [
-            group
-            for group in groups
-            if any(self._stamps.get(source.path) != known.get(source.path) for source in group.sources)
-        ]
+        self._changed = {path for path, stamp in self._stamps.items() if stamp != known.get(path)}
+        return bool(self._changed)
 
-    def read(self, groups: list[Group]) -> dict[str, Run]:
+    def read(self) -> dict[str, Run]:
         """The runs that have changed, by a name that stays the same when a training is appended."""
         runs: list[Run] = []
         self.skipped = []
-        for group in groups:
-            sources = tuple(replace(source, place=_GrowingDisk()) for source in group.sources)
+        growing = [
+            replace(group, sources=tuple(replace(source, place=_GrowingDisk()) for source in group.sources))
+            for group in self._groups
+        ]
+        for group in regroup(growing, self._options, map):
+            if self._changed.isdisjoint(source.path for source in group.sources + group.outside):
+                continue
             try:
-                trainings, skipped = assemble(replace(group, sources=sources), self._options)
+                trainings, skipped = assemble(group, self._options)
             except LogError as error:
                 trainings, skipped = [], [Skipped(error.path, error.reason)]
             runs += [training.run for training in trainings if is_chosen(training, self._options)]

@@ -37,7 +37,8 @@ class History:
         if np.array_equal(self.run.loss.value[: len(run.loss)], run.loss.value, equal_nan=True):
             return True
         has_steps = run.step_kind != "point"
-        return overlap(self.run.loss, run.loss, by_step=has_steps, is_copy=has_steps) is not None
+        is_exact = has_steps and run.format == self.run.format
+        return overlap(self.run.loss, run.loss, by_step=has_steps, is_copy=is_exact) is not None
 
     def _points_before(self, run: Run) -> int | None:
         """How many of the known points precede the file's first, if it has been rotated just now."""

@@ -63,4 +63,4 @@ def _prove_death(said: list[Mark]) -> bool:
 
 
 def _place(mark: Mark) -> tuple[str, int | None]:
-    return mark.text, mark.line
+    return mark.text, mark.line if mark.path else mark.order

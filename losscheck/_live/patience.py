@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from losscheck._core.model import Run, Series, counts_steps, is_resumed_after
+from losscheck._core.model import Floats, Run, Series, counts_steps, is_resumed_after
 from losscheck._core.results import Event
 from losscheck._rules import rule_of
 
@@ -38,7 +38,8 @@ BLOW_UP_RATIO = 100
 RECOVERY_SHARE = 0.15
 """A loss that loses this share of its excess within a third of the event so far is still recovering."""
 NOISE_QUANTILE, NOISE_SHARE = 0.1, 0.25
-"""Where a tenth of the latest points keep under a quarter of the excess, noise could explain the rest."""
+"""Noise could explain a rise where a tenth of its points keep under a quarter of the excess, or where a
+quarter of those just before it were as high."""
 RUNAWAY_SHARE = 0.5
 """Of the wait, for a loss that is twice its first value and still climbs. No way back has begun."""
 PRECEDENT = 2
@@ -85,8 +86,8 @@ def _stays_up(run: Run, event: Event, lasted: Series, survived: Sequence[Event])
     first, before, now = (np.abs(np.median(third)) for third in thirds)
     ratio = 1 + now / abs(baseline)
     if ratio < BLOW_UP_RATIO:
-        dips = np.quantile(thirds[-1] / np.median(thirds[-1]), NOISE_QUANTILE) < NOISE_SHARE
-        if dips or now < (1 - RECOVERY_SHARE) * before:
+        usual = series.value[max(0, event.start_index - RISEN_POINTS) : event.start_index] - baseline
+        if _may_be_noise(usual, thirds[1:]) or now < (1 - RECOVERY_SHARE) * before:
             return False
         if rate := run.get("learning_rate"):  # Its peak is the end of the warm-up.
             lasted = _from(lasted, int(rate.order[np.nan_to_num(rate.value).argmax()]))
@@ -102,6 +103,13 @@ def _stays_up(run: Run, event: Event, lasted: Series, survived: Sequence[Event])
     return _has_lasted(
         run, lasted, max(wait * RISEN_POINTS, _precedent(as_high), earlier), wait * RISEN_STEPS
     )
+
+
+def _may_be_noise(usual: Floats, latest: Sequence[Floats]) -> bool:
+    """A few easy batches can pass for the level before a rise. All values are less that level."""
+    dips = np.quantile(np.concatenate([part / np.median(part) for part in latest]), NOISE_QUANTILE)
+    as_high = np.count_nonzero(usual / np.median(latest[-1]) >= 1)
+    return bool(dips < NOISE_SHARE or as_high > NOISE_SHARE * len(usual))
 
 
 def _has_lasted(run: Run, stretch: Series, points: float, steps: float) -> bool:

@@ -47,10 +47,10 @@ class Watch:
     def poll(self) -> list[Update]:
         """Looks at the log once."""
         began = time.thread_time()
-        groups = self.follower.changed_groups()
+        has_changed = self.follower.look()
         listed = time.thread_time()
         was_read = bool(self.jobs)
-        runs = self.follower.read(groups) if groups else {}
+        runs = self.follower.read() if has_changed else {}
         self._now = self._clock()
         if was_read:
             # A rotated file is known for one only once its job has read the file that took its name.
@@ -59,7 +59,7 @@ class Watch:
         else:
             self._begin(runs)
         self._ignore_existing = False
-        if groups:
+        if has_changed:
             self._changed_at = self._now
         updates = [update for job in self.jobs.values() if (update := job.update(self._now))]
         # The first read pays for imports, so it says little about the next.

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
-
-try:
-    from lightning.pytorch import Callback
-except ImportError:
-    from pytorch_lightning import Callback
 
 from losscheck._core.model import Facts
 from losscheck._monitor import faults_logged
 from losscheck.callbacks._base import MonitorCallback, precision_of
 
+# Installing lightning brings pytorch_lightning too, and the Trainer of each refuses the other's callbacks.
+_PACKAGES = [name for name in ("lightning.pytorch", "pytorch_lightning") if find_spec(name.split(".")[0])]
+_BASES = [import_module(name).Callback for name in _PACKAGES or ["lightning.pytorch"]]
 
-class LightningCallback(MonitorCallback, Callback):
+
+class LightningCallback(MonitorCallback, *_BASES):  # type: ignore[misc]
     """Warns of each event. With `stop`, it also ends a failed run, and keeps its last good checkpoint.
 
     `metric` names a logged metric to judge in place of the loss that `training_step` returns. `settings`

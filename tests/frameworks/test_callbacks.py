@@ -11,11 +11,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import pytorch_lightning
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
 
 import losscheck
-from losscheck.callbacks import TransformersCallback
+from losscheck.callbacks import LightningCallback, TransformersCallback
 from tests.frameworks.planted import (
     SMALL,
     Faulty,
@@ -123,6 +124,27 @@ def test_where_trainer_computes_the_loss_the_weights_show_the_nan(tmp_path):
     trainer.compute_loss_func = lambda outputs, labels, **_: outputs.logits.sum() * torch.nan
     assert trainer.train().global_step <= 30
     assert (callback.failed, Transformers.saved(tmp_path)) == (True, [])
+
+
+def test_lightning_under_its_older_name_with_no_loss_returned(tmp_path):
+    class Module(pytorch_lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.model, self.automatic_optimization = Faulty(SMALL, nan_weights, at=21), False
+
+        def training_step(self, batch):
+            self.manual_backward(self.model(**batch)["loss"])
+            self.optimizers().step()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.01)
+
+    module, callback = Module(), LightningCallback(stop=True)
+    rows = torch.utils.data.DataLoader(module.model.data()[0], 8, collate_fn=module.model.collate)
+    arguments = {"max_steps": 100, "accelerator": "cpu", "default_root_dir": tmp_path, "logger": False}
+    trainer = pytorch_lightning.Trainer(callbacks=[callback], **arguments)
+    trainer.fit(module, rows)
+    assert (callback.failed, trainer.global_step <= 50) == (True, True)
 
 
 def test_two_ranks_stop_together(tmp_path):

@@ -1,6 +1,7 @@
 """Rotation, and the logs that an earlier job has left."""
 
 import gzip
+import json
 import os
 import shutil
 
@@ -158,3 +159,16 @@ def test_a_new_job_that_crashes_at_its_second_step_is_no_copy(log):
     assert states(watch) == []
     log.write_text(lines(decay(100)[:2]) + TRACEBACK + ECHO)
     assert states(watch) == ["failed"]
+
+
+def test_a_console_and_the_checkpoints_that_appear_later_are_one_job(tmp_path):
+    loss, watch, told = [*decay(200), *[NAN] * 20], watching(tmp_path), []
+    for step in range(20, 221, 20):
+        append(tmp_path / "train.log", lines(loss[step - 20 : step], step - 19))
+        if step % 100 == 0:
+            (saved := tmp_path / f"out/checkpoint-{step}").mkdir(parents=True)
+            history = [{"step": at, "loss": value} for at, value in enumerate(loss[:step], 1)]
+            (saved / "trainer_state.json").write_text(json.dumps({"log_history": history}))
+        told += states(watch, 5)
+    (job,) = watch.jobs.values()
+    assert (told, job.report.events[0].rollback_step) == (["failed"], 200)

@@ -21,10 +21,12 @@ def event(kind, start, end, recovered=False, **fields):
     return replace(found, **fields)
 
 
-def confirmed(tail, kind="divergence", sound=400, every=1, past=(), **fields):
+def confirmed(tail, kind="divergence", sound=400, every=1, past=(), start=None, **fields):
     loss = [*[2.0] * sound, *tail]
     run = make_run(loss, np.arange(1, len(loss) + 1) * every, **fields)
-    return is_confirmed(run, event(kind, sound, len(loss) - 1, baseline=2 if sound else None), past, 0)
+    return is_confirmed(
+        run, event(kind, start or sound, len(loss) - 1, baseline=2 if sound else None), past, 0
+    )
 
 
 def warming_up(steps, total):
@@ -63,6 +65,10 @@ WAITS = {
         {"roles": {"val_loss": np.arange(430)}},
     ),
     "its noise reaches back": ({"tail": [9, 9, 9, 2] * 40}, {"tail": [9, 9, 9, 6] * 40}),
+    "as high as just before": (
+        {"tail": [2, 9] * 6 + [9] * 150, "start": 412},
+        {"tail": [2] * 12 + [9] * 150},
+    ),
     "high, and no longer climbing": ({"tail": [9] * 60}, {"tail": np.linspace(3, 15, 60)}),
     "it came back from as high": (
         {"tail": [9] * 150, "past": [event("spike", 100, 199, True)]},

@@ -42,7 +42,7 @@ def test_exit_status(tmp_path, values, fail_on, status, words):
 @pytest.mark.parametrize(
     ("last_step", "last_line", "fail_on", "status", "words"),
     [
-        (100, "torch.OutOfMemoryError: CUDA out of memory.", "failed", 1, "crash at step 100: the log says"),
+        (100, "torch.OutOfMemoryError: CUDA out of memory.", "failed", 1, "failed     crash after step 100"),
         (100, "", "unstable", 0, "Incomplete at step 100 of 200"),
         (100, "", "warning", 1, "Incomplete at step 100 of 200"),
         (200, "", "warning", 0, "healthy"),

@@ -14,7 +14,6 @@ from losscheck._core.settings import Settings
 
 if TYPE_CHECKING:
     from losscheck._core.model import Run
-    from losscheck._core.results import Report
 
 
 @click.command()
@@ -31,6 +30,7 @@ def checkpoints(path: str, as_json: bool, settings: Settings) -> None:
       losscheck checkpoints outputs/
       losscheck checkpoints outputs/checkpoint-500 --json
     """
+    from losscheck._analysis import analyze
     from losscheck._checkpoints.names import is_weights
     from losscheck._checkpoints.search import verify_under
     from losscheck._reports.data.checkpoints_json import checkpoints_json
@@ -38,7 +38,7 @@ def checkpoints(path: str, as_json: bool, settings: Settings) -> None:
 
     runs = [] if is_weights(path) or path == "-" else _runs_at(path)
     with progress_bar() as progress:
-        rows = verify_under(path, runs, lambda run: _judge(run, settings), progress)
+        rows = verify_under(path, runs, lambda run: analyze(run, settings), progress)
     if as_json:
         click.echo(checkpoints_json(rows))
     else:
@@ -52,10 +52,3 @@ def _runs_at(path: str) -> list[Run]:
         return load([path], ReadOptions())[0]
     except LosscheckError:  # Checkpoints can be verified without a log.
         return []
-
-
-def _judge(run: Run, settings: Settings) -> Report:
-    """Importing the rules takes as long as reading a gigabyte of weights, so it waits for a log."""
-    from losscheck._analysis import analyze
-
-    return analyze(run, settings)

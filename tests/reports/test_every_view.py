@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from html import unescape
 
 import pytest
@@ -37,6 +38,12 @@ def test_a_warning_is_in_the_headline(text_of):
     text = text_of(made.healthy(notes=[Note("slowdown", "Steps took longer.", "warning")]))
     assert "but training slowed down" in text
     assert "nothing broke" not in text
+
+
+def test_a_warning_that_may_name_a_checkpoint_is_not_contradicted(text_of):
+    assert "no rollback needed for the event." in text_of(
+        replace(made.spiked(), notes=made.overfitted().notes)
+    )
 
 
 def test_the_ending_its_checkpoint_and_the_kind_are_given(text_of):

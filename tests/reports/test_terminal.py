@@ -153,11 +153,6 @@ def test_a_crash_is_told_once_and_no_earlier_spike_says_to_go_on(shown):
     assert "can go on" not in text
 
 
-def test_a_warning_that_may_name_a_checkpoint_is_not_contradicted(shown):
-    report = replace(made.spiked(), notes=made.overfitted().notes)
-    assert "No rollback needed for the event." in shown(report)
-
-
 def test_the_metric_that_a_warning_is_about_is_plotted(shown):
     assert re.search(r"\n +loss\n.*\n +val_loss\n +12 ┤", shown(made.overfitted()), re.DOTALL)
 

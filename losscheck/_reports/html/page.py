@@ -38,7 +38,9 @@ def scale_json(scale: Scale) -> Json:
 
 def _with_code(text: str) -> Markup:
     """Our own sentences put commands in backticks. A browser would break a flag at its hyphens."""
-    marked = re.sub(r"(?<![\w-])--\w[\w-]*", r'<span class="flag">\g<0></span>', str(escape(printable(text))))
+    marked = re.sub(
+        r"\(?(?<![\w-])--\w[\w-]*", r'<span class="flag">\g<0></span>', str(escape(printable(text)))
+    )
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", marked))
 
 

@@ -47,7 +47,7 @@ def gist(summary: Summary) -> str:
     elif wording.stopped_short(summary) and summary.ending.resume_step is not None:
         parts.append(f"Last safe checkpoint: {named_step(summary.step_kind, summary.ending.resume_step)}.")
     elif main:
-        parts.append("No rollback needed.")
+        parts.append(_no_rollback(summary))
     if summary.ending.state != "unknown" and not (main and is_crash(main)):
         parts.append(ending_sentence(summary))
     return " ".join(parts)
@@ -113,14 +113,19 @@ def _checkpoint(main: Event | None, summary: Summary) -> str | None:
         if ending.resume_step is None:
             return "None is known to resume from."
         return last_safe(summary, ending.resume_step, ending.resume_path)
-    # A warning may name a checkpoint of its own, as overfitting does.
     if wording.warnings(summary):
-        return f"No rollback needed for the event{'s' * (len(summary.events) > 1)}." if main else None
+        return _no_rollback(summary) if main else None
     if main and main.rollback_step is not None:
         which = "worst event" if len(summary.events) > 1 else "event"
         at = named_step(summary.step_kind, main.rollback_step)
         return f"No rollback needed. The last one before the {which} is at {at}."
     return None if summary.verdict == "inconclusive" else "No rollback needed."
+
+
+def _no_rollback(summary: Summary) -> str:
+    """A warning may name a checkpoint of its own, as overfitting does."""
+    events = "events" if len(summary.events) > 1 else "event"
+    return f"No rollback needed for the {events}." if wording.warnings(summary) else "No rollback needed."
 
 
 def _advice(main: Event | None, summary: Summary) -> list[str]:

@@ -11,6 +11,7 @@ const LARGEST = 1e60; // Plotly overflows as it pads an axis near the largest fl
 const MAX_DOTTED_POINTS = 80;
 const MAX_DRAWN_POINTS = 4000;
 const MAX_SHADED = 80;
+const MAX_MARKERS = 60;
 const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false };
 const TOUCH = matchMedia("(pointer: coarse)").matches;
 
@@ -150,7 +151,8 @@ function edgeTraces(curve, scale, [left, right]) {
     ["x-thin-open", scale.high, COLOURS.failed, (value) => !isNumber(value)],
   ];
   return edges.flatMap(([symbol, edge, colour, chosen]) => {
-    const x = curve.x.filter((x, at) => x >= left && x <= right && chosen(curve.y[at]));
+    const every = curve.x.filter((x, at) => x >= left && x <= right && chosen(curve.y[at]));
+    const x = [...new Map(every.map((x) => [Math.floor(((x - left) / (right - left)) * MAX_MARKERS), x])).values()];
     return x.length ? [{ x, y: x.map(() => edge), mode: "markers", marker: { symbol, color: themed(colour), size: 7 } }] : [];
   });
 }
@@ -304,7 +306,7 @@ class Plot {
   peakText() {
     const [{ curves, scale }] = this.chart.panels;
     const peak = curves.flatMap(({ y }) => y.filter(isNumber)).reduce((a, b) => Math.max(a, b), -Infinity);
-    return peak > scale.high * 1.00001 ? `, up to ${valueText(peak, 3)}` : "";
+    return peak > scale.high * 1.00001 ? `, up to ${valueText(peak, 4)}` : "";
   }
 
   hideTip() {

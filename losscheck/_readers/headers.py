@@ -22,7 +22,8 @@ _BAR = regex(r":?(?<! ) ++\d++%[| ].*")
 LOSS_WORD = regex(r"(?:loss|cost|gpu_mem)(?!(?:[ _-]scale)?['\"]? ?[:= ] *['\"]?[-\d])")
 _COUNTER_WORD = regex(r"step|epoch|iter", re.IGNORECASE)
 _PRINTED_VALUE = regex(
-    r"[-+]?[\d.]+(?:e[-+]\d+)?$|.* = |.*['\"]: |.*\d\d:\d\d:\d\d|[^-]*(?:loss|cost|step|epoch)['\"]? ?[:= ] *[-\d]",
+    r"[-+]?[\d.]+(?:e[-+]\d+)?$|.* = |.*['\"]: |.*\d\d:\d\d:\d\d"
+    r"|[^-]*(?:loss|cost|step|epoch)['\"]? ?[:= ] *[-\d]",
     re.IGNORECASE,
 )
 _PRINTED_DECIMAL = regex(r"(?:: +|=)\d+\.\d")

@@ -108,3 +108,12 @@ def test_a_loaded_run_can_be_judged_by_another_metric(is_list):
     assert (report.run.name, report.run.loss.name, report.verdict) == (run.name, "aux", "unstable")
     with pytest.raises(NotALogError, match="did you mean aux"):
         losscheck.analyze(run, metric="auxx")
+
+
+def test_a_smooth_loss_is_no_running_mean_of_a_column_that_it_only_crosses():
+    loss, flat = (
+        np.append(np.geomspace(0.8, 0.01, 70), np.full(130, 0.9)),
+        1 + 0.01 * np.sin(np.arange(200) * 2),
+    )
+    loss[70:] += np.linspace(0, 0.2, 130)
+    assert run_of(csv_of(step=range(200), loss=loss, q_loss=flat)).loss.name == "loss"

@@ -13,6 +13,8 @@ SMOOTHER = 2.5
 """A mean of four steps or more moves this many times less than the steps do."""
 SAME_LEVEL = 0.25
 """A mean lags behind a falling loss by less than this share."""
+AMONG_SHARE = 0.8
+"""A mean lies among the values that it averages. The rest is for its first points, of steps not logged."""
 PRINTED_SUM = 0.01
 """Rounding moves a printed sum by less than this share of the loss that was added."""
 
@@ -31,8 +33,9 @@ def without_running_means(total: Series, losses: list[Series]) -> Series:
 def _is_mean(running: Floats, own: Floats) -> bool:
     is_smoother = SMOOTHER * middle(np.abs(np.diff(running, 2))) < middle(np.abs(np.diff(own, 2)))
     is_level = abs(middle(running - own)) <= SAME_LEVEL * abs(middle(own))
+    is_among = ((own.min() <= running) & (running <= own.max())).mean() >= AMONG_SHARE
     # A total that a steadier part dominates is smooth too, but it is never below another of its parts.
-    return is_smoother and is_level and bool((running < own).any())
+    return is_smoother and is_level and bool(is_among and (running < own).any())
 
 
 def _is_sum(running: Floats, own: Floats) -> bool:

@@ -78,7 +78,8 @@ class Monitor:
         with faults_logged():
             values = record if isinstance(record, Mapping) else {self._log.metric or "loss": record}
             kept = self._log.add(values if step is None else {**values, "step": step})
-            if self._schedule.add(step_of(kept), self._log.loss_of(kept)):
+            is_due = self._schedule.add(step_of(kept), self._log.loss_of(kept))
+            if is_due or (self._report is None and self._log.records == RECORDS_WITHOUT_LOSS):
                 self.check()
         return self.verdict
 

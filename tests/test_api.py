@@ -14,8 +14,8 @@ MASKED = SAMPLES / "trainer/masked_nan"
 
 
 def test_the_public_names():
-    functions = ["analyze", "load", "plot", "scan", "show"]
-    assert dir(losscheck) == ["Event", "LosscheckError", "Report", "Run", "Scan", "__version__", *functions]
+    classes = ["Comparison", "Event", "LosscheckError", "Monitor", "Report", "Run", "Scan"]
+    assert dir(losscheck) == [*classes, "__version__", "analyze", "compare", "load", "plot", "scan", "show"]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def test_an_empty_checkpoint_folder_is_not_offered(tmp_path):
     for step in (20, 40):
         (tmp_path / f"checkpoint-{step}").mkdir()
     (tmp_path / "checkpoint-20/model.safetensors").write_bytes(b"weights")
-    assert "Last safe checkpoint: step 20." in cli("analyze", tmp_path).stdout
+    assert "The last safe one is step 20" in cli("analyze", tmp_path).stdout
 
 
 def test_a_grave_warning_is_said_beside_the_verdict(tmp_path):
@@ -46,7 +46,7 @@ def report_of(tmp_path, lines):
     [
         ("loss_stops", ["step,loss", *(f"{i},{9 / i if i < 40 else ''}" for i in range(1, 60))]),
         (
-            "loss_stops",
+            "null_loss",
             [json.dumps({"step": i, "loss": 9 / i if i < 40 else None, "lr": 1}) for i in range(1, 60)],
         ),
         (None, ["step,loss", *(f"{i},{'' if i % 50 else 9 / i}" for i in range(1, 599))]),

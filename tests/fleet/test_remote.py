@@ -4,6 +4,7 @@ import functools
 import http.server
 import json
 import os
+import re
 import signal
 import socket
 import sys
@@ -32,10 +33,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:Deprecati
 
 
 def scan(top, *arguments):
-    """The JSON report, with the top folder taken out of its paths."""
+    """The JSON report, without the top folder and the times of files: an object has that of its upload."""
     result = cli("scan", top, "--json", *arguments)
     assert result.exit_code == 0, result.stderr
-    return json.loads(result.stdout.replace(str(top), "TOP"))
+    return json.loads(
+        re.sub(r'"last_write": ?[\d.]+', '"last_write": null', result.stdout.replace(str(top), "TOP"))
+    )
 
 
 def closed_port():

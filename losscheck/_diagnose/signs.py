@@ -118,8 +118,9 @@ def scale_slide(context: EventContext) -> Sign | None:
     scale, start, end = found
     opening = max(0, start - LOOK_BACK)
     values = scale.value[opening : min(end + 1, start + 10 * LOOK_BACK)]
-    if len(values) < 2 or not (values > 0).all():
+    if len(values) < 2 or not (values[0] > 0 and (values >= 0).all()):
         return None
+    # A scale that has fallen below the printed decimals shows as 0, and its fall is infinite.
     falls = np.maximum.accumulate(values) / values
     bottom = int(falls.argmax())
     if falls[bottom] < SCALE_SLIDE:

@@ -14,6 +14,7 @@ from tests.helpers import bumped, decay, judge, make_run
 NORM = np.random.default_rng(0).uniform(0.9, 1.1, 600)
 FLAT = np.full(600, 1e-3)
 WARM_UP = np.r_[np.linspace(0, 0.1, 400), np.linspace(0.1, 0, 200)]
+ENDS_IN_NAN = bumped(decay(), 300, [np.nan] * 300)
 DIVERGED = bumped(decay(), 300, np.geomspace(1.5, 1e4, 300))
 RESUME = {"resumes": (300,), "marks": (Mark("resume", 300, "said"),)}
 FADE = np.linspace(2, 1, 40)
@@ -48,6 +49,8 @@ def recurring(*starts):
         ("unknown", np.zeros(600), {}, {"facts": Facts("transformers")}),
         ("no_labels", np.zeros(600), {}, {"marks": (Mark("warning", 0, "no_labels", "labels are -100"),)}),
         ("fp16_overflow", decay(), {"loss_scale": 2.0 ** np.r_[[16] * 400, 15:0:-1, [0] * 185]}, {}),
+        ("fp16_overflow", ENDS_IN_NAN, {"loss_scale": np.r_[[256] * 299, 16, [0] * 300]}, {}),
+        ("unknown", ENDS_IN_NAN, {"loss_scale": np.zeros(600)}, {}),
         ("policy_drift", NORM, {"kl": bumped(NORM / 100, 300, [90, 200, 300, 100])}, {"kind": "rl"}),
         ("kl_estimator_outlier", NORM, {"kl": bumped(NORM / 100, 300, [900])}, {"kind": "rl"}),
     ],

@@ -14,8 +14,6 @@ from losscheck._rules.context import Finding
 from losscheck._rules.incidents import Found
 from losscheck._rules.rule import Rule
 
-SEVERE_DECADES = 2
-"""A hundredfold rise is as bad as a rise gets."""
 _SIZE_OF_OTHERS = 0.5
 """For events that have no ratio, such as NaN."""
 
@@ -43,7 +41,8 @@ def _event(run: Run, rule: Rule[Any], found: Finding, spent: Floats) -> Event:
     share = min(lost / float(spent[-1]), 1.0)
     height, size = float(series.value[peak]), _SIZE_OF_OTHERS
     if found.baseline and isfinite(height) and _has_peak(rule):
-        size = min(log10(1 + abs(height - found.baseline) / abs(found.baseline)) / SEVERE_DECADES, 1)
+        # A tenfold rise has the size 0.5. A larger one always has more, and none has over 1.
+        size = 1 - 1 / (1 + log10(1 + abs(height - found.baseline) / abs(found.baseline)))
     return Event(
         kind=rule.name,
         metric=series.name,

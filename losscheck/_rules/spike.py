@@ -12,9 +12,9 @@ from losscheck._rules.rule import Rule
 @dataclass(frozen=True)
 class SpikeSettings(RuleSettings):
     noises: float = bar(8.4, "A median of 3 or 9 points must be this many noises above the level.")
-    lone_times: float = setting(2.0, "One point must be this many times `noises`, or lie above a gap.")
+    lone_times: float = setting(2.0, "One point must be this many times `noises`.")
     gap: float = bar(0.8, "A gap: peaks this share higher than the next one. Twice that for a lone peak.")
-    gap_times: float = setting(1.0, "A point above a gap must be this many times `noises`.")
+    gap_times: float = setting(1.0, "A peak above a gap need only be this many times `noises`.")
     again: float = setting(0.69, "Another event, or a gradient leap, lowers the bars to this share.")
     rise: float = bar(0.13, "The least rise, as a share of the level. Data order moves a loss by 10%.")
     lone_rise: float = bar(0.29, "The least rise of one point. A hard batch adds up to a quarter.")
@@ -45,8 +45,8 @@ SPIKE = Rule(
     detects=(
         "The loss jumps clearly out of its own noise, and comes back. The level is a median of the points "
         "just before, on a log scale. A median of 3 or 9 points must pass `noises` and `rise`. One point "
-        "must pass `lone_rise`, and either the higher bar of `lone_times` or a `gap` above the other "
-        "peaks. A slow hump, or a bump in the first points, must pass `slow_rise`. Each spike that recurs "
+        "must pass `lone_rise` and the higher bar of `lone_times`. A peak above a `gap` in the run's other "
+        "peaks counts too. A slow hump, or a bump in the first points, must pass `slow_rise`. Each spike that recurs "
         "is an event, and so is one inside a longer event. Warm restarts, jumps at the turn of every epoch "
         "and a detector's warm-up get a note instead. "
         "An RL or GAN loss must reach `divergence.blow_up` times its recent range."

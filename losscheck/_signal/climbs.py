@@ -22,6 +22,8 @@ class Climb:
     rise: Rise
     high: slice
     """The points at which it is above the bar."""
+    lead: int
+    """How many points before a sudden jump its trend may begin to rise."""
 
 
 @immutable()
@@ -50,14 +52,14 @@ def find_climbs(curve: Curve, bars: Bars) -> Iterator[Climb]:
     window, level = curve.window, curve.trend
     # Where a trend never rises as far as the bar, a smoother one does not either.
     while (level - np.minimum.accumulate(level)).max() >= log1p(min(bars.climb, bars.hump)):
-        yield from _climbs(Best.of(curve, window, level), bars)
+        yield from _climbs(Best.of(curve, window, level), max(curve.window, window // 4), bars)
         window = 4 * window + 1
         if window * NOISE_WINDOWS > len(curve):
             return
         level = trend(curve.height, window)
 
 
-def _climbs(best: Best, bars: Bars) -> Iterator[Climb]:
+def _climbs(best: Best, lead: int, bars: Bars) -> Iterator[Climb]:
     points, done = len(best.trend), -1
     tops, lasts = stretches(best.above >= log1p(min(bars.climb, bars.hump)))
     for top, last in zip(tops.tolist(), lasts.tolist(), strict=True):
@@ -71,4 +73,4 @@ def _climbs(best: Best, bars: Bars) -> Iterator[Climb]:
         recovered = back is not None or best.above[-1] < min(log1p(bars.climb), reach / 2)
         if best.above[high].max() >= log1p(bars.hump if recovered else bars.climb):
             done = (back or points) - 1
-            yield Climb(Rise(start, done, base, bool(recovered)), high)
+            yield Climb(Rise(start, done, base, bool(recovered)), high, lead)

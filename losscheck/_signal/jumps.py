@@ -52,7 +52,7 @@ def _hits(curve: Curve, excess: Excess, bars: Bars) -> Iterator[tuple[int, int, 
     all_around = curve.noise_of(excess)
     noise = curve.calm(all_around) + bars.least_noise
     score = _score(excess.size, noise)
-    tail = _end_of_tail(score, bars.gap_noises * doubt, bars.gap) if excess.width == 1 else np.inf
+    tail = _end_of_tail(score, bars.gap_noises * doubt, bars.gap)
     starts, _ = stretches(is_large & ((excess.size >= noises * noise) | (score >= tail)))
     sizes = np.maximum.reduceat(np.where(is_large, excess.size, 0), starts) if len(starts) else np.zeros(0)
     noise = all_around[starts] + bars.least_noise

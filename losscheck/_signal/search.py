@@ -25,7 +25,7 @@ def find_rises(curve: Curve, bars: Bars) -> list[Rise]:
     climbs = []
     for climb in find_climbs(curve, bars):
         high = covered[climb.high]
-        if high.mean() <= 0.5 or not high[: curve.window].any() or not (climb.rise.recovered or covered[-1]):
+        if high.mean() <= 0.5 or not high[: climb.lead].any() or not (climb.rise.recovered or covered[-1]):
             covered[climb.rise.start : climb.rise.end + 1] = True
             climbs.append(climb.rise)
     return [rise for rise in _joined(curve, jumps, climbs, bars) if not ends_a_dip(curve, rise, bars)]

@@ -186,3 +186,21 @@ def test_a_small_spike_counts_beside_a_large_one_or_a_leap_of_the_norm():
     assert judge(loss, roles={"grad_norm": bumped(norm, 200, [5])}).verdict == "healthy"
     assert outline(judge(loss, roles={"grad_norm": bumped(norm, 400, [5])})) == [("spike", 400, True)]
     assert outline(judge(bumped(loss, 200, [5]))) == [("spike", 200, True), ("spike", 400, True)]
+
+
+@pytest.mark.parametrize("at", [6000, 9536, 13351])
+def test_a_jump_in_a_long_run_starts_at_its_own_step(at):
+    loss = decay(20_000)
+    loss[at:] *= 10
+    assert outline(judge(loss)) == [("divergence", at, False)]
+
+
+def test_a_wide_spike_stands_out_of_noise_that_is_bounded_above():
+    loss = np.random.default_rng(0).uniform(0.5, 7.5, 2000)
+    loss[800:848] += 12 * np.linspace(1, 0, 48) ** 2
+    assert outline(judge(loss)) == [("spike", 800, True)]
+
+
+def test_the_larger_of_two_huge_spikes_is_the_more_severe():
+    first, second = judge(bumped(bumped(decay(), 200, [300]), 400, [1e7])).events
+    assert first.severity < second.severity < 0.5

@@ -46,9 +46,9 @@ SPIKE = Rule(
         "The loss jumps clearly out of its own noise, and comes back. The level is a median of the points "
         "just before, on a log scale. A median of 3 or 9 points must pass `noises` and `rise`. One point "
         "must pass `lone_rise` and the higher bar of `lone_times`. A peak above a `gap` in the run's other "
-        "peaks counts too. A slow hump, or a bump in the first points, must pass `slow_rise`. Each spike that recurs "
-        "is an event, and so is one inside a longer event. Warm restarts, jumps at the turn of every epoch "
-        "and a detector's warm-up get a note instead. "
+        "peaks counts too. A slow hump, or a bump in the first points, must pass `slow_rise`. Each spike "
+        "that recurs is an event, and so is one inside a longer event. Warm restarts, jumps at the turn of "
+        "every epoch and a detector's warm-up get a note instead. "
         "An RL or GAN loss must reach `divergence.blow_up` times its recent range."
     ),
     false_alarms=(

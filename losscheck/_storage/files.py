@@ -6,7 +6,7 @@ import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from typing import BinaryIO
 
@@ -22,6 +22,15 @@ HEAD_BYTES = 256 << 10
 MAX_LINE_CHARS = 64 << 20
 """Progress counters that print no line end reach a few megabytes."""
 _SAMPLED_BYTES = 4096
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Freeing one large block makes glibc keep what is freed later.
+
+    Otherwise it hands each chunk back to the system, and a fifth of the time goes on asking for it again.
+    """
+    bytes(8 * CHUNK_BYTES)
 
 
 class File:
@@ -103,9 +112,7 @@ class File:
 
     def chunks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
         """The unpacked content. A cut or corrupt archive gives what it can, and leaves a note."""
-        # Freeing one large block makes glibc keep what is freed later. Otherwise it hands the memory of each
-        # chunk back to the system, and a fifth of the time goes on asking for it again.
-        bytes(8 * min(size, CHUNK_BYTES))
+        _keep_freed_memory()
         try:
             with self.raw() as raw:
                 codec = packing.codec_of(raw.read(packing.MAGIC_BYTES))

@@ -15,6 +15,7 @@ from losscheck._core.words import named_step
 from losscheck._endings import find_ending
 from losscheck._signal.blow_ups import find_blow_ups
 from losscheck._signal.curve import Curve
+from losscheck._signal.jumps import Scores, scores_of
 from losscheck._signal.planned import judged_part, points_at, rate_rises, without_planned
 from losscheck._signal.rises import Bars, Rise
 from losscheck._signal.search import find_lesser_spikes, find_rises
@@ -78,7 +79,7 @@ class Context:
         """All that the curve shows, in order, whatever explains them."""
         if (curve := self.curve) is None:
             return []
-        rises, (_, leaps) = find_rises(curve, self.bars), rate_rises(self.run, curve)
+        rises, (_, leaps) = find_rises(curve, self._scores, self.bars), rate_rises(self.run, curve)
         for at in leaps.tolist() if len(leaps) <= MAX_MOMENTS else ():
             shift = shift_at(curve, at, self.bars)
             if shift and not any(rise.start <= shift.end and shift.start <= rise.end for rise in rises):
@@ -116,6 +117,10 @@ class Context:
         return middle(self.run.loss.value[self.usable[max(0, end - BASELINE_POINTS) : end]]) if end else None
 
     @cached_property
+    def _scores(self) -> list[Scores]:
+        return [] if self.curve is None else scores_of(self.curve, self.bars)
+
+    @cached_property
     def _unplanned(self) -> tuple[list[Rise], list[Note]]:
         if self.curve is None:
             return [], []
@@ -126,7 +131,7 @@ class Context:
             # Another event, or a leap of the gradient norm, makes a smaller spike believable.
             lesser = [
                 rise
-                for rise in find_lesser_spikes(self.curve, self.bars, self.curve_rises)
+                for rise in find_lesser_spikes(self.curve, self._scores, self.bars, self.curve_rises)
                 if self._resume_before(rise) is None and (rises or self._leaps(norm, self.curve, rise))
             ]
             rises += without_planned(self.run, self.curve, lesser, self.bars)[0]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import repeat
 from math import log1p
 
 import numpy as np
 
-from losscheck._core.model import Floats
+from losscheck._core.model import Floats, Ints, Mask
 from losscheck._core.rolling import stretches
+from losscheck._core.startup import immutable
 from losscheck._signal.curve import MAX_WINDOW, MIN_WINDOW, Curve, Excess
 from losscheck._signal.rises import Bars, Rise, follow, onset
 
@@ -23,9 +25,26 @@ SETTLED_SHARE = 0.25
 _LARGEST_EXPONENT = 100
 
 
-def find_jumps(curve: Curve, bars: Bars) -> Iterator[Rise]:
+@immutable(eq=False)
+class Scores:
+    """At one width, the points that lie high enough to be a jump, even once the bars are lowered."""
+
+    width: int
+    at: Ints
+    size: Floats
+    calm_noise: Floats
+    noise: Floats
+    peaks: Floats
+    """The score of every peak above the noise, small ones too, from the lowest up."""
+
+
+def scores_of(curve: Curve, bars: Bars) -> list[Scores]:
+    return [scores for width in curve.widths for scores in _scored(curve, curve.excess(width), bars)]
+
+
+def find_jumps(curve: Curve, scores: list[Scores], bars: Bars) -> Iterator[Rise]:
     """In the order in which they begin. One may lie inside a longer one."""
-    found = sorted(hit for width in curve.widths for hit in _hits(curve, curve.excess(width), bars))
+    found = sorted(hit for one in scores for hit in _hits(len(curve), one, bars))
     noise = curve.calm_noise
     busy_until = outer_end = -1
     for at, width, size, holds_in_chaos in found:
@@ -41,23 +60,37 @@ def find_jumps(curve: Curve, bars: Bars) -> Iterator[Rise]:
             yield rise
 
 
-def _hits(curve: Curve, excess: Excess, bars: Bars) -> Iterator[tuple[int, int, float, bool]]:
-    """Where each stretch above the bar begins, and whether it also clears the noise that follows it."""
-    is_large = excess.size >= log1p(bars.lone_rise if excess.width == 1 else bars.rise)
-    if not is_large.any():
+def _scored(curve: Curve, excess: Excess, bars: Bars) -> Iterator[Scores]:
+    least = bars.lone_rise * min(bars.again, 1) if excess.width == 1 else bars.rise
+    if not len(at := np.flatnonzero(excess.size >= log1p(least))):
         return
-    doubt = 1 + SHORT_RUN / len(curve)
-    tries = max(1, len(curve) / LONG_RUN) ** (1 / (TAIL_INDEX * excess.width))
-    noises = (bars.lone_noises if excess.width == 1 else bars.noises) * doubt * tries
     all_around = curve.noise_of(excess)
     noise = curve.calm(all_around) + bars.least_noise
     score = _score(excess.size, noise)
-    tail = _end_of_tail(score, bars.gap_noises * doubt, bars.gap)
-    starts, _ = stretches(is_large & ((excess.size >= noises * noise) | (score >= tail)))
-    sizes = np.maximum.reduceat(np.where(is_large, excess.size, 0), starts) if len(starts) else np.zeros(0)
-    noise = all_around[starts] + bars.least_noise
-    holds = (sizes >= noises * noise) | (_score(sizes, noise) >= tail)
-    yield from zip(starts.tolist(), [excess.width] * len(starts), sizes.tolist(), holds.tolist(), strict=True)
+    starts, _ = stretches(score > 1)
+    peaks = np.sort(np.maximum.reduceat(score, starts)) if len(starts) else np.zeros(0)
+    yield Scores(excess.width, at, excess.size[at], noise[at], all_around[at] + bars.least_noise, peaks)
+
+
+def _hits(points: int, scores: Scores, bars: Bars) -> Iterator[tuple[int, int, float, bool]]:
+    """Where each stretch above the bar begins, and whether it also clears the noise that follows it."""
+    width, size = scores.width, scores.size
+    doubt = 1 + SHORT_RUN / points
+    tries = max(1, points / LONG_RUN) ** (1 / (TAIL_INDEX * width))
+    noises = (bars.lone_noises if width == 1 else bars.noises) * doubt * tries
+    tail = _end_of_tail(scores.peaks, bars.gap_noises * doubt, bars.gap)
+
+    def clears(size: Floats, noise: Floats) -> Mask:
+        cleared: Mask = (size >= noises * noise) | (_score(size, noise) >= tail)
+        return cleared
+
+    is_large = size >= log1p(bars.lone_rise if width == 1 else bars.rise)
+    if not len(hits := np.flatnonzero(is_large & clears(size, scores.calm_noise))):
+        return
+    starts = hits[np.append(True, np.diff(scores.at[hits]) > 1)]
+    sizes = np.maximum.reduceat(size, starts)
+    holds = clears(sizes, scores.noise[starts])
+    yield from zip(scores.at[starts].tolist(), repeat(width), sizes.tolist(), holds.tolist(), strict=False)
 
 
 def _score(size: Floats, noise: Floats) -> Floats:
@@ -68,13 +101,11 @@ def _score(size: Floats, noise: Floats) -> Floats:
     return score
 
 
-def _end_of_tail(score: Floats, least: float, gap: float) -> float:
+def _end_of_tail(peaks: Floats, least: float, gap: float) -> float:
     """The lowest peak above a gap among the run's own peaks.
 
     Peaks above a gap are of another kind however many they are, so spikes that recur do not raise the bar.
     """
-    starts, _ = stretches(score > 1)
-    peaks = np.sort(np.maximum.reduceat(score, starts)) if len(starts) else np.zeros(0)
     # A heavy tail leaves a gap below its highest peak by chance far more often than below two or more.
     gaps = 1 + gap * np.where(np.arange(len(peaks)) == len(peaks) - 1, 2, 1)
     is_apart = (peaks >= least) & (peaks >= gaps * np.append(1, peaks[:-1]))

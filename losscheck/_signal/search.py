@@ -10,15 +10,15 @@ import numpy as np
 
 from losscheck._signal.climbs import Best, find_climbs
 from losscheck._signal.curve import Curve
-from losscheck._signal.jumps import find_jumps
+from losscheck._signal.jumps import Scores, find_jumps
 from losscheck._signal.rises import Bars, Rise, ends_a_dip, follow
 
 LULL_POINTS = 3
 """A spike may dip to its old level for this long, and still be one spike."""
 
 
-def find_rises(curve: Curve, bars: Bars) -> list[Rise]:
-    jumps = list(_from_before_creep(curve, list(find_jumps(curve, bars)), bars))
+def find_rises(curve: Curve, scores: list[Scores], bars: Bars) -> list[Rise]:
+    jumps = list(_from_before_creep(curve, list(find_jumps(curve, scores, bars)), bars))
     covered = np.zeros(len(curve), dtype=bool)
     for rise in jumps:
         covered[rise.start : rise.end + 1] = True
@@ -31,14 +31,14 @@ def find_rises(curve: Curve, bars: Bars) -> list[Rise]:
     return [rise for rise in _joined(curve, jumps, climbs, bars) if not ends_a_dip(curve, rise, bars)]
 
 
-def find_lesser_spikes(curve: Curve, bars: Bars, known: list[Rise]) -> list[Rise]:
+def find_lesser_spikes(curve: Curve, scores: list[Scores], bars: Bars, known: list[Rise]) -> list[Rise]:
     """Jumps that end, pass lower bars, and lie apart from the rises that are known."""
     lowered = ("noises", "lone_noises", "gap_noises", "gap", "lone_rise")
     bars = replace(bars, **{name: getattr(bars, name) * bars.again for name in lowered})
     taken = np.zeros(len(curve), dtype=bool)
     for rise in known:
         taken[max(0, rise.start - LULL_POINTS) : rise.end + 1 + LULL_POINTS] = True
-    jumps = [one for one in find_jumps(curve, bars) if not taken[one.start : one.end + 1].any()]
+    jumps = [one for one in find_jumps(curve, scores, bars) if not taken[one.start : one.end + 1].any()]
     return [
         one for one in _joined(curve, jumps, [], bars) if one.recovered and not ends_a_dip(curve, one, bars)
     ]

@@ -22,7 +22,8 @@ def middle(values: Floats) -> float:
 def median_stride(steps: Floats) -> float:
     """The usual distance between logged steps."""
     gaps = steps[1:] - steps[:-1]
-    return middle(rises) if len(rises := gaps[gaps > 0]) else 1.0
+    gaps = gaps[gaps > 0]
+    return middle(gaps) if len(gaps) else 1.0
 
 
 def quantile(values: Floats, share: float) -> float:

@@ -82,8 +82,10 @@ def _start(file: File) -> int:
 
 
 def parse(file: File, text: str) -> Any:
-    with suppress(orjson.JSONDecodeError):  # faster, but it refuses NaN
+    try:
         return orjson.loads(text)
+    except orjson.JSONDecodeError:  # It is faster, but it refuses NaN.
+        pass
     try:
         return _DECODER.decode(text)
     except RecursionError:

@@ -27,8 +27,10 @@ def measure(run: Run, findings: list[Found]) -> list[Event]:
 
 def _steps_spent(steps: Floats) -> Floats:
     """Training done before each point, and after the last. Replayed steps were paid for twice."""
-    gaps, stride = np.diff(steps), median_stride(steps)
-    return np.cumsum(np.concatenate([[0, stride], np.where(gaps < 0, stride, gaps)]))
+    stride = median_stride(steps)
+    gaps = np.concatenate([[0, stride], np.diff(steps)])
+    gaps[gaps < 0] = stride
+    return np.cumsum(gaps, out=gaps)
 
 
 def _event(run: Run, rule: Rule[Any], found: Finding, spent: Floats) -> Event:

@@ -70,7 +70,13 @@ def _rise(context: EventContext, signs: Signs) -> Ranking:
     by_updates = ("lr_too_high", "gradient_explosion", "lr_jump", "bad_batch")
     points = count(event.end_index - event.start_index + 1, "point")
     if is_brief_spike(event):
-        reason = f"The loss was back after {points}, so the weights took no harm. That suggests the data."
+        if went := _validation_rise(context):
+            return _ranked(
+                f"{went} meanwhile, so the weights got worse. That suggests the updates.", *by_updates
+            )
+        reason = (
+            f"The loss was back after {points}, so the weights took no lasting harm. That suggests the data."
+        )
         return _ranked(reason, "bad_batch", "lr_too_high", "gradient_explosion", "lr_jump")
     if context.shared.is_excerpt and event.start_index < FIRST_POINTS:
         return _ranked(_BEGINS_LATE, *by_updates)
@@ -126,6 +132,16 @@ def _not_finite(context: EventContext, signs: Signs) -> Ranking:
         "updates that grew."
     )
     return _ranked(reason, "fp16_overflow", "bad_batch", "gradient_explosion", "lr_too_high")
+
+
+def _validation_rise(context: EventContext) -> str | None:
+    """A hard training batch does not show in the validation loss. A harmful update does."""
+    side, start, end = context.around("val_loss") or (context.series, 0, 0)
+    if side is context.series or not 0 < start < end:
+        return None
+    before, peak = side.value[start - 1], start + int(side.value[start:end].argmax())
+    is_higher = side.value[peak] > RISING * before > 0
+    return f"{side.name} went {context.change(side, before, peak)}" if is_higher else None
 
 
 def _earlier_spikes(context: EventContext) -> str | None:

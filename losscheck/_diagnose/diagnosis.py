@@ -95,7 +95,9 @@ class Diagnoses:
             if found.is_harmless
             else saved[self._saved_from(found.first_bad) : self._saved_from(self._last_bad(event) + 1)]
         )
-        suspects_data = cause.blames_data if cause else "bad_batch" in ranking.names and is_brief_spike(event)
+        suspects_data = (
+            cause.blames_data if cause else ranking.names[0] == "bad_batch" and is_brief_spike(event)
+        )
         batches = _batches(context, signs)
         event = replace(
             event,

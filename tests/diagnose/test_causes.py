@@ -98,6 +98,8 @@ def fallen(level):
     ("loss", "roles", "kind", "likeliest"),
     [
         (bumped(decay(), 300, [3]), {}, "spike", "bad_batch"),
+        (bumped(decay(), 300, [3, 2]), {"val_loss": decay()}, "spike", "bad_batch"),
+        (bumped(decay(), 300, [3, 2]), {"val_loss": bumped(decay(), 300, [3, 2])}, "spike", "lr_too_high"),
         (bumped(decay(), 300, [5] * 300), {}, "divergence", "gradient_explosion"),
         (DIVERGED, {}, "divergence", "lr_too_high"),
         (bumped(decay(), 300, [np.nan] * 300), {}, "nan", "fp16_overflow"),

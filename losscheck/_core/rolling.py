@@ -22,7 +22,7 @@ def middle(values: Floats) -> float:
 def median_stride(steps: Floats) -> float:
     """The usual distance between logged steps."""
     gaps = steps[1:] - steps[:-1]
-    gaps = gaps[gaps > 0]
+    gaps = gaps[gaps > 0]  # One name, so that a long run's first array is freed before the sort.
     return middle(gaps) if len(gaps) else 1.0
 
 

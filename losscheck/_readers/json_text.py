@@ -82,9 +82,10 @@ def _start(file: File) -> int:
 
 
 def parse(file: File, text: str) -> Any:
+    # Not `suppress`: this runs for each line of a wrapped log, and that costs as much as the parsing.
     try:
         return orjson.loads(text)
-    except orjson.JSONDecodeError:  # It is faster, but it refuses NaN.
+    except orjson.JSONDecodeError:  # orjson is faster, but it refuses NaN.
         pass
     try:
         return _DECODER.decode(text)

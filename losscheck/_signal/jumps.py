@@ -11,7 +11,7 @@ import numpy as np
 from losscheck._core.model import Floats, Ints, Mask
 from losscheck._core.rolling import stretches
 from losscheck._core.startup import immutable
-from losscheck._signal.curve import MAX_WINDOW, MIN_WINDOW, Curve, Excess
+from losscheck._signal.curve import MAX_WINDOW, MIN_WINDOW, Curve
 from losscheck._signal.rises import Bars, Rise, follow, onset
 
 SHORT_RUN = 8
@@ -39,7 +39,7 @@ class Scores:
 
 
 def scores_of(curve: Curve, bars: Bars) -> list[Scores]:
-    return [scores for width in curve.widths for scores in _scored(curve, curve.excess(width), bars)]
+    return [scores for width in curve.widths if (scores := _scored(curve, width, bars))]
 
 
 def find_jumps(curve: Curve, scores: list[Scores], bars: Bars) -> Iterator[Rise]:
@@ -60,16 +60,17 @@ def find_jumps(curve: Curve, scores: list[Scores], bars: Bars) -> Iterator[Rise]
             yield rise
 
 
-def _scored(curve: Curve, excess: Excess, bars: Bars) -> Iterator[Scores]:
-    least = bars.lone_rise * min(bars.again, 1) if excess.width == 1 else bars.rise
+def _scored(curve: Curve, width: int, bars: Bars) -> Scores | None:
+    excess = curve.excess(width)
+    least = bars.lone_rise * min(bars.again, 1) if width == 1 else bars.rise
     if not len(at := np.flatnonzero(excess.size >= log1p(least))):
-        return
+        return None
     all_around = curve.noise_of(excess)
     noise = curve.calm(all_around) + bars.least_noise
     score = _score(excess.size, noise)
     starts, _ = stretches(score > 1)
     peaks = np.sort(np.maximum.reduceat(score, starts)) if len(starts) else np.zeros(0)
-    yield Scores(excess.width, at, excess.size[at], noise[at], all_around[at] + bars.least_noise, peaks)
+    return Scores(width, at, excess.size[at], noise[at], all_around[at] + bars.least_noise, peaks)
 
 
 def _hits(points: int, scores: Scores, bars: Bars) -> Iterator[tuple[int, int, float, bool]]:
